@@ -104,17 +104,23 @@ def _change_batch(frames: Tensor, changes: Sequence[_Change]) -> Tensor:
 
 
 def degrade(frames: Tensor, max_noise: float, rng: np.random.Generator) -> Tensor:
-    """What a camera does to a pair, differently in each frame: blur, uneven light, clipping and noise."""
+    """What a camera does to a pair, differently in each frame: blur or sharpening, uneven light, noise, clipping."""
     if rng.random() < 0.2:
         frames = to_grey(frames).expand_as(frames)
-    if rng.random() < 0.3:
+    if (lens := rng.random()) < 0.2:
         sigma = rng.uniform(0.3, 2)
         frames = torch.cat([blur(frame[None], sigma * rng.uniform(0.6, 1.4)) for frame in frames])
+    elif lens > 0.7:
+        frames = frames.lerp(blur(frames, 1.0), -rng.uniform(0.5, 3))
     cells = rng.integers(2, 9)
     light = rng.normal(0, 0.15) + 0.15 * rng.random() ** 2 * rng.normal(0, 1, (2, 1, cells, cells))
     frames = frames * F.interpolate(frames.new_tensor(np.exp(light)), frames.shape[-2:], mode="bilinear")
     noise = frames.new_tensor(rng.standard_normal((2, rng.choice([1, 3]), *frames.shape[-2:]), np.float32))
-    return (frames + max_noise * rng.uniform(0.2, 1) ** 3 * noise).clamp(0, 1)
+    if rng.random() < 0.3:  # the sensor's own pattern, which stands still
+        noise = noise + rng.uniform(0.3, 1) * noise[:1].flip(-1)
+    if rng.random() < 0.5:  # demosaicking and resampling spread it
+        noise = 2 * blur(noise, rng.uniform(0.5, 1))
+    return (frames + max_noise * rng.uniform(0.15, 1) ** 3 * noise).clamp(0, 1).mul(255).round() / 255
 
 
 def shift_hue(frames: Tensor, turns: float | Tensor) -> Tensor:

@@ -7,17 +7,18 @@ edges and hidden pixels, of which a photometric loss says little.
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.config.schema import CollageConfig
 from tacitflow.datasets.appearance import degrade
 from tacitflow.datasets.batches import Batch
+from tacitflow.datasets.motions import Motion, mapped, placement, random_crease, random_homography, random_waves
+from tacitflow.datasets.outlines import outline
 from tacitflow.losses.occlusion import forward_backward_visibility
-from tacitflow.ops.warp import lands_inside, pixel_grid, sample
+from tacitflow.ops.filters import box_mean
+from tacitflow.ops.warp import lands_inside, pixel_grid, sample, warp
 
 
 class Collage(NamedTuple):
@@ -44,113 +45,118 @@ def collage(batch: Batch, forward: Tensor, backward: Tensor, config: CollageConf
 
 def compose(source: Tensor, config: CollageConfig, rng: np.random.Generator) -> Collage:
     """One collage from 2 x 6 x H x W: each frame's colours, its flow to the other, and where that flow is sound."""
-    grid = pixel_grid(source.new_empty(config.size))
+    grid, size = pixel_grid(source.new_empty(config.size)), np.array(config.size[::-1])
+    pace = 1 if rng.random() < 0.65 else rng.uniform(0.03, 0.5)
+    shutter = rng.uniform(0.05, 0.4) * (rng.random() < 0.25)
     if config.bare and rng.random() < config.bare:  # teaches the network not to make motion out of noise
-        camera = _Camera(np.eye(3), [[0, 1, 0]] * 2)
-        config = config.model_copy(update={"max_shift": config.max_shift / 8})
-        frames = source[:1, :3].mean(dim=(2, 3), keepdim=True).expand(2, 3, *config.size)
-        places, known = grid.expand(2, -1, -1, -1), torch.ones_like(frames[:, :1])
+        camera = Motion(np.eye(3))
+        frames = source[:1, :3].mean(dim=(2, 3), keepdim=True).repeat(2, 1, *config.size)
+        flows, known = torch.zeros_like(frames[:, :2]), torch.ones_like(frames[:, :1])
     else:
-        camera = _Camera.draw(config, rng)
-        frames, places, known = _background(source, grid, camera, rng)
+        shift, strength = pace * config.max_shift * rng.random() ** 2, pace * 1.4 * rng.random() ** 2
+        waves = random_waves(size.max(), 0.2 * pace**0.5 * rng.random() ** 3, rng)
+        creases = tuple(random_crease(size, pace * rng.random(), rng) for _ in range(rng.choice([0, 0, 1, 2])))
+        camera = Motion(random_homography(size / 2, shift, strength, size.max(), rng), waves, creases)
+        frames, flows, known = _background(source, grid, camera, rng)
+        frames = _smear(frames, shutter * flows).contiguous()
+
+    piece = None
     for _ in range(rng.integers(config.objects + 1)):
-        colours, opacity, moved = _cut_out(source[:1, :3], grid, camera, config, rng)
-        frames = frames.lerp(colours, opacity)
-        places, known = torch.where(opacity > 0.5, moved, places), torch.where(opacity > 0.5, 1.0, known)
-    return Collage(frames, places - grid, known)
+        if piece and rng.random() < 0.3:
+            piece = piece.limb(pace, rng)
+        else:
+            piece = _Piece.draw(size, camera, pace * config.max_shift, pace, rng)
+        if (box := piece.box(size, shutter)) is None:
+            continue
+        colours, opacity, own = piece.paint(source[:1, :3], grid[box], shutter, rng)
+        if (kind := rng.random()) < 0.1:  # a shadow or mist, which has no say in the flow
+            shade = colours.mean() * (rng.random() < 0.5)
+            frames[box].lerp_(shade, rng.uniform(0.15, 0.5) * box_mean(opacity, int(rng.choice([3, 9, 21]))))
+        else:
+            frames[box].lerp_(colours, opacity * (rng.uniform(0.6, 1) if kind > 0.85 else 1))  # gloss or glass
+            solid = opacity.round()
+            flows[box].lerp_(own, solid)
+            known[box] = known[box].maximum(solid)
+    return Collage(frames, flows, known)
 
 
-class _Camera(NamedTuple):
-    """A motion that can be undone exactly: a homography, then a wave along x, then one along y."""
+def _background(source: Tensor, grid: Tensor, camera: Motion, rng: np.random.Generator) -> Collage:
+    extent, middle = np.array(source.shape[:1:-1]) - 1.0, np.array(grid.shape[:1:-1]) / 2
+    angle = rng.normal(0, 0.15) * (rng.random() < 0.6) + rng.integers(4) * np.pi / 2 * (rng.random() < 0.3)
+    to_source = placement(middle, rng.uniform(0.3, 0.7, 2) * extent, np.exp(rng.uniform(-0.6, 0.3)), angle)
+    points = mapped(to_source, torch.cat([grid, camera.undo(grid)]))
+    found, mirrored = _in_mirrors(source, points)
+    frames, flow, known = found.split((3, 2, 1), dim=1)
+    places = mapped(np.linalg.inv(to_source), points + mirrored * flow)
+    if rng.random() < 0.2:  # sky, snow or fog
+        frames = frames.lerp(frames.mean(dim=(0, 2, 3), keepdim=True), 1 - np.exp(rng.uniform(-3, 0)))
+    return Collage(frames, torch.cat([camera.move(places[:1]), places[1:]]) - grid, (known > 0.99).to(known.dtype))
 
-    homography: np.ndarray
-    waves: list[list[float]]  # amplitude, frequency and phase, twice
+
+class _Piece(NamedTuple):
+    """A recoloured cut-out of the first frame."""
+
+    centre: np.ndarray
+    radius: float
+    motion: Motion
+    mixing: np.ndarray  # 3 x 3, of the frame's colours about their mean
+    tint: np.ndarray
 
     @classmethod
-    def draw(cls, config: CollageConfig, rng: np.random.Generator) -> "_Camera":
-        side, strength = max(config.size), 1.4 * rng.random() ** 2
-        motion = _motion(np.array(config.size[::-1]) / 2, config.max_shift * rng.random() ** 2, strength, rng, side)
-        lengths, bend = side * rng.uniform(0.3, 2, 2), 0.2 * rng.random() ** 4
-        return cls(motion, [[bend * rng.random() * n / 6, 2 * np.pi / n, rng.uniform(0, 7)] for n in lengths])
+    def draw(cls, size: np.ndarray, camera: Motion, shift: float, pace: float, rng: np.random.Generator) -> "_Piece":
+        centre, radius = rng.uniform(-0.05, 1.05, 2) * size, size.min() * np.exp(rng.uniform(-2.2, -0.1))
+        strength = 1.5 * pace * rng.random() ** 2
+        own = random_homography(centre, shift * rng.uniform(0.05, 1) ** 2, strength, max(4 * radius, size.max()), rng)
+        waves = random_waves(3 * radius, 0.3 * pace**0.5 * rng.random() ** 2, rng) if rng.random() < 0.5 else None
+        motion = Motion(own if rng.random() < 0.2 else camera.homography @ own, waves)
+        mixing = rng.choice([-1, 1]) * np.exp(rng.uniform(-1.6, 0.5)) * np.eye(3)[rng.permutation(3)]
+        return cls(centre, radius, motion, mixing, rng.uniform(0.05, 0.9) * rng.normal(1, 0.18, 3))
 
-    def move(self, points: Tensor) -> Tensor:
-        x, y = _apply(self.homography, points).split(1, dim=1)
-        x = x + self._wave(0, y)
-        return torch.cat([x, y + self._wave(1, x)], dim=1)
+    def limb(self, pace: float, rng: np.random.Generator) -> "_Piece":
+        """A like piece, hinged to this one."""
+        joint = self.centre + self.radius * rng.normal(0, 0.35, 2)
+        hinge = placement(joint, joint, angle=pace * rng.normal(0, 0.2))
+        radius, tint = max(self.radius * rng.uniform(0.4, 1), 4), self.tint * rng.normal(1, 0.12)
+        motion = self.motion._replace(homography=self.motion.homography @ hinge)
+        return _Piece(joint + radius * rng.normal(0, 0.5, 2), radius, motion, self.mixing, tint)
 
-    def undo(self, points: Tensor) -> Tensor:
-        x, y = points.split(1, dim=1)
-        y = y - self._wave(1, x)
-        return _apply(np.linalg.inv(self.homography), torch.cat([x - self._wave(0, y), y], dim=1))
+    def box(self, size: np.ndarray, shutter: float) -> tuple[slice, ...] | None:
+        """The part of the views that it touches, as an index."""
+        angles = np.linspace(0, 2 * np.pi, 16)
+        rim = self.centre[:, None] + (1.45 * self.radius + 3) * np.stack([np.cos(angles), np.sin(angles)])
+        moved = self.motion.move(torch.from_numpy(rim)[None, ..., None])[0, ..., 0].numpy()
+        both, streak = np.hstack([rim, moved]), shutter * np.abs(moved - rim).max() / 2
+        (left, top), (right, bottom) = np.clip([both.min(1) - streak, both.max(1) + streak], 0, size).astype(int)
+        return np.s_[:, :, top:bottom, left:right] if min(right - left, bottom - top) > 1 else None
 
-    def _wave(self, axis: int, across: Tensor) -> Tensor:
-        amplitude, frequency, phase = self.waves[axis]
-        return amplitude * (frequency * across + phase).sin()
+    def paint(
+        self, frame: Tensor, grid: Tensor, shutter: float, rng: np.random.Generator
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """In both views: its colours, its opacity, and its flow."""
+        side, extent = int(2 * self.radius) + 4, np.array(frame.shape[:1:-1])
+        to_frame = placement(np.zeros(2), rng.uniform(0, extent), np.exp(rng.uniform(-0.8, 0.3)), rng.uniform(0, 7))
+        texture = _in_mirrors(frame, mapped(to_frame, pixel_grid(frame.new_empty(side, side))))[0]
+        texture = torch.einsum("ij,njhw->nihw", frame.new_tensor(self.mixing), texture - frame.mean((2, 3), True))
+        colours = (texture + frame.new_tensor(self.tint).view(1, 3, 1, 1)).clamp(0, 1)
+        sprite = torch.cat([colours, frame.new_tensor(outline(side, rng))[None, None]], dim=1)
+
+        angle = rng.uniform(0, 7) if rng.random() < 0.7 else np.pi / 2 * rng.integers(4)
+        to_sprite, before = placement(self.centre, np.full(2, side / 2), angle=angle), self.motion.undo(grid)
+        pasted = sample(sprite.expand(2, -1, -1, -1), mapped(to_sprite, torch.cat([grid, before]))).contiguous()
+        flows = torch.cat([self.motion.move(grid), before]) - grid
+        pasted = _smear(pasted, shutter * flows) if shutter else pasted
+        return pasted[:, :3], pasted[:, 3:], flows
 
 
-def _background(
-    source: Tensor, grid: Tensor, camera: _Camera, rng: np.random.Generator
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Both frames, each pixel's place in the other one, and where that is known. The source repeats in mirrors."""
-    extent, middle = np.array(source.shape[:1:-1]) - 1.0, np.array(grid.shape[:1:-1]) / 2
-    angle = rng.normal(0, 0.15) + rng.integers(4) * np.pi / 2 * (rng.random() < 0.3)
-    to_source = _placement(middle, rng.uniform(0.3, 0.7, 2) * extent, np.exp(rng.uniform(-0.3, 0.3)), angle)
-    points = _apply(to_source, torch.cat([grid, camera.undo(grid)]))
-    ends = grid.new_tensor(extent).view(1, 2, 1, 1)
+def _in_mirrors(image: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """The image, repeated in mirrors, at the points; and -1 along each axis on which it is mirrored there, else 1."""
+    ends = points.new_tensor(image.shape[:1:-1]).view(1, 2, 1, 1) - 1
     folded = points % (2 * ends) - ends
-    frames, flow, known = sample(source, ends - folded.abs()).split((3, 2, 1), dim=1)
-    places = _apply(np.linalg.inv(to_source), points - folded.sign() * flow)
-    return frames, torch.cat([camera.move(places[:1]), places[1:]]), (known > 0.99).to(known.dtype)
+    return sample(image, ends - folded.abs()), -folded.sign()
 
 
-def _cut_out(
-    frame: Tensor, grid: Tensor, camera: _Camera, config: CollageConfig, rng: np.random.Generator
-) -> tuple[Tensor, Tensor, Tensor]:
-    """A recoloured piece of the frame in both views: its colours, its opacity, and each pixel's place in the other."""
-    size, extent = np.array(config.size[::-1]), np.array(frame.shape[:1:-1])
-    centre, span = rng.uniform(0, size), int(min(*extent, size.min()))
-    left, top = rng.integers(extent - span + 1)
-    piece = frame[..., top : top + span, left : left + span][:, rng.permutation(3).tolist()]
-    tint = frame.new_tensor(rng.uniform(0.1, 0.9) * rng.normal(1, 0.15, (1, 3, 1, 1)))
-    colours = tint + rng.choice([-1, 1]) * rng.uniform(0.4, 1.4) * (piece - piece.mean(dim=(2, 3), keepdim=True))
-    sprite = torch.cat([colours.clamp(0, 1), F.pad(frame.new_tensor(_outline(span - 2, rng)), [1] * 4)[None, None]], 1)
-
-    to_sprite = _placement(centre, np.full(2, span / 2), np.exp(rng.uniform(-0.6, 0.4)), rng.uniform(0, 2 * np.pi))
-    shift = config.max_shift * rng.uniform(0.1, 1) ** 2
-    motion = camera.homography @ _motion(centre, shift, rng.random() ** 2, rng, 2 * size.max())
-    before = _apply(np.linalg.inv(motion), grid)
-    pasted = sample(sprite.expand(2, -1, -1, -1), _apply(to_sprite, torch.cat([grid, before])))
-    return pasted[:, :3], pasted[:, 3:], torch.cat([_apply(motion, grid), before])
-
-
-def _outline(side: int, rng: np.random.Generator) -> np.ndarray:
-    """The opacity of a random polygon, plump or thin, in a square."""
-    corners = rng.integers(3, 14)
-    angles = 2 * np.pi * (np.arange(corners) + rng.random(corners)) / corners
-    reach = rng.uniform(0.3, 1) * rng.uniform(rng.uniform(0.2, 0.9), 1, corners)
-    points = reach[:, None] * np.stack([np.cos(angles), np.sin(angles) * rng.uniform(0.15, 1) ** 0.7], axis=1)
-    canvas = np.zeros((side, side), np.uint8)
-    return cv2.fillPoly(canvas, [((points + 1) * side / 2).astype(np.int32)], (255,), cv2.LINE_AA) / np.float32(255)
-
-
-def _motion(centre: np.ndarray, shift: float, strength: float, rng: np.random.Generator, side: float) -> np.ndarray:
-    """A random homography that moves `centre` by `shift` px. At strength 1 it stretches by up to about a third."""
-    heading = rng.uniform(0, 2 * np.pi)
-    about = np.eye(3)
-    about[:2, :2] += strength * (rng.uniform(-0.15, 0.15) * np.eye(2) + rng.uniform(-0.15, 0.15, (2, 2)))
-    about[2, :2] = strength * rng.uniform(-0.15, 0.15, 2) / side
-    there = centre + shift * np.array([np.cos(heading), np.sin(heading)])
-    return _placement(np.zeros(2), there) @ about @ _placement(centre, np.zeros(2))
-
-
-def _placement(start: np.ndarray, end: np.ndarray, zoom: float = 1, angle: float = 0) -> np.ndarray:
-    """The 3 x 3 similarity that takes the point `start` to `end`."""
-    linear = zoom * np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    return np.vstack([np.column_stack([linear, end - linear @ start]), [0, 0, 1]])
-
-
-def _apply(homography: np.ndarray, points: Tensor) -> Tensor:
-    """A 3 x 3 map on N x 2 x H x W points. Points beyond its horizon are sent far away."""
-    of_x, of_y, offset = points.new_tensor(homography.T).view(3, 1, 3, 1, 1)
-    mapped = torch.addcmul(torch.addcmul(offset, of_x, points[:, :1]), of_y, points[:, 1:])
-    return mapped[:, :2] / mapped[:, 2:].clamp(min=0.1)
+def _smear(image: Tensor, streak: Tensor) -> Tensor:
+    """Motion blur, along the way that each pixel goes while the shutter is open."""
+    for share in (4, 8, 16)[: int(streak.abs().mean().clamp(min=0.25).log2() + 2)]:
+        image = (warp(image, streak / share, "border") + warp(image, -streak / share, "border")) / 2
+    return image

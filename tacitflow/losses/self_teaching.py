@@ -22,12 +22,14 @@ def every_estimate_term(estimates: Sequence[Tensor], target: Tensor, known: Tens
     The first estimate counts most. Large errors count less than in proportion, as a small pass cannot mend them.
     """
     total = target.new_zeros(len(target))
-    both = torch.cat([target, known], dim=1)
+    both, pooled = torch.cat([target, known], dim=1), None
     for place, flow in enumerate(estimates):
-        wanted, mask = F.adaptive_avg_pool2d(both, (flow.shape[2], flow.shape[3])).split((2, 1), dim=1)
-        scale = flow.new_tensor([flow.shape[3] / target.shape[3], flow.shape[2] / target.shape[2]]).view(1, 2, 1, 1)
-        distance = ((flow - wanted * scale).square().sum(1, keepdim=True) + 1e-4) ** 0.35
-        total = total + (0.5 if place != 1 else 1.0) * sample_mean(distance * mask)
+        size = (flow.shape[2], flow.shape[3])
+        if pooled is None or pooled.shape[2:] != size:
+            scale = flow.new_tensor([size[1] / target.shape[3], size[0] / target.shape[2], 1]).view(1, 3, 1, 1)
+            pooled = scale * (both if both.shape[2:] == size else F.adaptive_avg_pool2d(both, size))
+        distance = ((flow - pooled[:, :2]).square().sum(1, keepdim=True) + 1e-4) ** 0.35
+        total = total + (0.5 if place != 1 else 1.0) * sample_mean(distance * pooled[:, 2:])
     return total
 
 

@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from tacitflow.ops.filters import double, halve
 
-BANDS = 3
 EAGERNESS = 50  # its few parameters must travel much further than a network's weights, at the same rate
 
 
@@ -15,13 +14,13 @@ class Smoother(nn.Module):
     It starts by changing nothing, so it can be added to trained weights.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, bands: int) -> None:
         super().__init__()
-        self.gains, self.edge = nn.Parameter(torch.zeros(BANDS)), nn.Parameter(torch.zeros(1))
+        self.gains, self.edge = nn.Parameter(torch.zeros(bands)), nn.Parameter(torch.zeros(1))
 
     def forward(self, flow: Tensor) -> Tensor:
         with torch.autocast(flow.device.type, enabled=False):
-            blurred = [_blur(flow, octaves) for octaves in range(BANDS + 1)]
+            blurred = [_blur(flow, octaves) for octaves in range(len(self.gains) + 1)]
         edge = (EAGERNESS * self.edge).exp()
         for gain, finer, coarser in zip(EAGERNESS * self.gains, blurred, blurred[1:], strict=False):
             band = finer - coarser

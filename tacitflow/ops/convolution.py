@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tacitflow.ops import cpu
-from tacitflow.ops.cpu.winograd import Winograd
+from tacitflow.ops.cpu.winograd import ResidualWinograd, Winograd
 
 # In an image, for each output channel; with fewer, transforming the weights does not pay. The batch's size has no say,
 # so that a sample is computed alike however ranks share the batch.
@@ -34,3 +34,16 @@ class Conv(nn.Conv2d):
         plain = self.whole and self.kernel_size == (3, 3) and self.stride == (1, 1)
         large = fits and size[0] * size[1] >= FEWEST_PIXELS * self.out_channels
         return plain and large and min(size) >= 2 * self.dilation[0]
+
+
+class Residual(Conv):
+    """An image plus the convolution of its ReLU."""
+
+    def __init__(self, width: int, dilation: int = 1) -> None:
+        super().__init__(width, width, dilation=dilation)
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        (image,) = parts
+        if self._suits_winograd(parts) and cpu.takes(self.weight, image):
+            return ResidualWinograd.apply(self.weight, self.bias, self.dilation[0], image)
+        return image + super().forward(image.relu())

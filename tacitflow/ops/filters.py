@@ -1,13 +1,13 @@
-"""Fixed filters on N x C x H x W tensors: local means, the steps of a pyramid, and each pixel's neighbours."""
+"""Filters on N x C x H x W tensors: local means, and the steps of a pyramid."""
 
 from collections.abc import Sequence
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.ops import cpu
 from tacitflow.ops.cpu import box
+from tacitflow.ops.cpu.filters import MOST_FILTERS, Filter
 
 
 def box_mean(image: Tensor, side: int) -> Tensor:
@@ -17,7 +17,7 @@ def box_mean(image: Tensor, side: int) -> Tensor:
 
 def local_mean(image: Tensor, side: int) -> Tensor:
     """The same, with the border repeated."""
-    if not image.requires_grad and cpu.takes(image):
+    if _suits_kernel(image):
         return box.box_mean(image, side, repeats=True)
     return _box_by_convolution(F.pad(image, [side // 2] * 4, mode="replicate"), side, 0)
 
@@ -33,20 +33,26 @@ def pad_to_even(image: Tensor, margin: int) -> Tensor:
     return F.pad(image, (margin, margin + width % 2, margin, margin + height % 2), mode="replicate")
 
 
+def filter_and_halve(image: Tensor, kernels: Tensor) -> Tensor:
+    """The responses to K x C x 6 x 6 filters, on the grid that `halve` gives."""
+    if len(kernels) <= MOST_FILTERS and kernels.shape[1:] == (image.shape[1], 6, 6) and _suits_kernel(image):
+        return Filter.apply(image, kernels)
+    return F.conv2d(pad_to_even(image, 2), kernels, stride=2)
+
+
 def halve(image: Tensor) -> Tensor:
     """Blurred, at half the size rounded up. A new pixel's centre lies amid 2 x 2 old ones."""
     taps, channels = image.new_tensor([1, 3, 3, 1]) / 8, image.shape[1]
+    if channels <= 3 and _suits_kernel(image):
+        apart = image.new_ones(channels).diag()[:, :, None, None]
+        return Filter.apply(image, apart * F.pad(taps.outer(taps), [1] * 4))
     return F.conv2d(pad_to_even(image, 1), taps.outer(taps).expand(channels, 1, 4, 4), stride=2, groups=channels)
+
+
+def _suits_kernel(image: Tensor) -> bool:
+    return not image.requires_grad and cpu.takes(image)
 
 
 def double(image: Tensor, size: Sequence[int]) -> Tensor:
     """Bilinearly back to the (height, width) that `halve` was given."""
     return F.interpolate(image, scale_factor=2.0, mode="bilinear")[..., : size[0], : size[1]]
-
-
-def neighbours(image: Tensor, reaches: Sequence[int]) -> Tensor:
-    """Each pixel, then those at each reach to its left, right, top and bottom, as N x C x K x H x W."""
-    (height, width), margin = image.shape[-2:], max(reaches)
-    padded = F.pad(image.contiguous(), [margin] * 4, mode="replicate")
-    offsets = [(0, 0), *(offset for r in reaches for offset in ((0, -r), (0, r), (-r, 0), (r, 0)))]
-    return torch.stack([padded.narrow(2, margin + dy, height).narrow(3, margin + dx, width) for dy, dx in offsets], 2)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.ops import cpu
-from tacitflow.ops.cpu.sample import PROBE_CHANNELS, Sample, probe
+from tacitflow.ops.cpu.sample import Sample
 
 Padding = Literal["border", "zeros"]
 FAR_OUTSIDE = 1e6  # px; stands in for NaN and infinite coordinates, which cannot be turned into indices
@@ -29,29 +29,25 @@ def _finite(points: Tensor) -> Tensor:
     return points.nan_to_num(FAR_OUTSIDE).clamp(-FAR_OUTSIDE, FAR_OUTSIDE)
 
 
+def to_unit_square(points: Tensor, image: Tensor) -> Tensor:
+    """N x 2 x h x w points (x, y) in that image, as `grid_sample` takes them without `align_corners`."""
+    height, width = image.shape[-2:]
+    x, y = _finite(points).unbind(1)
+    return torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=-1)
+
+
 def sample(image: Tensor, points: Tensor, padding: Padding = "border") -> Tensor:
     """Read an N x C x H x W image bilinearly at N x 2 x h x w points (x, y), giving N x C x h x w."""
     if image.shape[1] > 1 and cpu.takes(image, points):
         found = Sample.apply(image, points, padding == "border")
         return found.contiguous() if image.stride(1) > 1 else found
-    height, width = image.shape[-2:]
-    x, y = _finite(points).unbind(1)
-    grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=-1)
+    grid = to_unit_square(points, image)
     return F.grid_sample(image.to(grid.dtype), grid, padding_mode=padding, align_corners=False)
 
 
 def warp(image: Tensor, flow: Tensor, padding: Padding = "border") -> Tensor:
     """Read `image` at (x + u, y + v): frame 2 warped by the forward flow looks like frame 1."""
     return sample(image, pixel_grid(flow) + flow, padding)
-
-
-@torch.no_grad()
-def match_along(own: Tensor, other: Tensor, flows: Tensor) -> Tensor:
-    """Each pixel's features times `other`'s where each of N x 2 x K x H x W flows leads, as N x K x H x W."""
-    if own.shape[1] == PROBE_CHANNELS and cpu.takes(own, other, flows):
-        return probe(own, other, flows)
-    points = pixel_grid(flows)[:, :, None] + flows
-    return (sample(other, points.flatten(2, 3)).unflatten(2, flows.shape[2:4]) * own[:, :, None]).sum(1)
 
 
 def lands_inside(flow: Tensor) -> Tensor:

@@ -11,18 +11,23 @@ import torch
 
 from tacitflow.config.schema import AppearanceConfig
 from tacitflow.datasets.appearance import change_appearance
+from tacitflow.ops.candidates import Candidate, along_axes, along_diagonals, carried_on, choose, match_along
 from tacitflow.ops.census import census_distance
-from tacitflow.ops.convolution import Conv
+from tacitflow.ops.constancy import constancy
+from tacitflow.ops.convolution import Conv, Residual
 from tacitflow.ops.correlation import correlation
 from tacitflow.ops.cpu.build import library
-from tacitflow.ops.filters import box_mean, local_mean
+from tacitflow.ops.filters import box_mean, filter_and_halve, halve, local_mean
+from tacitflow.ops.relax import relax
 from tacitflow.ops.twins import plain_twins
 from tacitflow.ops.upsample import convex_upsample
-from tacitflow.ops.warp import match_along, sample
+from tacitflow.ops.vectors import soft_argmax, unit
+from tacitflow.ops.warp import sample
 from tests.support import TINY, step_lines
 
 NARROWER = ["-mno-avx512f", "-mno-avx"] if platform.machine() == "x86_64" else []
 SEEDS = range(6)
+CANDIDATES = [Candidate(), *along_axes(1, 8), *along_diagonals(2), *carried_on(3, 8), Candidate(of_near=0)]
 
 
 @pytest.fixture(params=["", *NARROWER])
@@ -133,14 +138,61 @@ def test_sampling(kernels, padding):
         assert_agrees(partial(sample, padding=padding), [image, points], "Sample")
 
 
-def test_filters_and_probes(kernels):
+def assert_same_values(operation, *inputs):
+    with plain_twins():
+        expected = operation(*(each.double() for each in inputs))
+    torch.testing.assert_close(operation(*inputs).double(), expected, rtol=0, atol=1e-4 * expected.abs().max().item())
+
+
+def test_filters(kernels):
     for seed in SEEDS:
-        side, (image, own, other, flows) = 3 + 2 * (seed % 4), images(seed, 1 + 3 * seed, 8, 8, 6)
+        side, (image, frames) = 3 + 2 * (seed % 4), images(seed, 1 + 3 * seed, 1 + seed % 3, most=50)
         assert_agrees(partial(box_mean, side=side), [image], "BoxMean")
-        calls = (partial(local_mean, image, side), partial(match_along, own, other, 4 * flows.unflatten(1, (2, 3))))
-        with plain_twins():
-            expected = [call() for call in calls]
-        torch.testing.assert_close([call() for call in calls], expected, rtol=0, atol=1e-4)
+        assert_same_values(partial(local_mean, side=side), image)
+        assert_same_values(halve, frames)
+        bank = torch.randn(1 + 3 * seed, frames.shape[1], 6, 6)
+        assert_agrees(lambda bank, frames=frames: filter_and_halve(frames.to(bank.dtype), bank), [bank], "Filter")
+
+
+@pytest.mark.parametrize(("width", "dilation"), [(16, 1), (19, 2), (64, 4)])
+def test_residual_layer(kernels, width, dilation):
+    layer = Residual(width, dilation)
+
+    def apply(weight, bias, image):
+        return torch.func.functional_call(layer, {"weight": weight, "bias": bias}, image)
+
+    for seed in SEEDS[::2]:
+        assert_agrees(apply, [layer.weight, layer.bias, *images(seed, width, least=16, most=40)], "ResidualWinograd")
+
+
+def test_unit_vectors_and_soft_argmax(kernels):
+    for seed in SEEDS:
+        vectors, scores = images(seed, 1 + 5 * seed, (3 + 2 * (seed % 3)) ** 2)
+        assert_agrees(lambda each: torch.cat(unit(each, 0.3), dim=1), [vectors], "Unit")
+        assert_agrees(lambda each: torch.cat(soft_argmax(each, 2), dim=1), [scores], "Peak")
+
+
+def test_candidates_are_matched_and_chosen(kernels):
+    for seed in SEEDS:
+        width = (8, 16, 5)[seed % 3]
+        own, other, flow, logits, trust, look = images(seed, width, width, 2, len(CANDIDATES), 1, 4, most=40)
+
+        def matched(own, other, flow=3 * flow):
+            return match_along(own, other, flow.to(own.dtype), CANDIDATES)
+
+        assert_agrees(matched, [own, other], "Probe")
+        assert_agrees(partial(choose, candidates=CANDIDATES), [flow, logits, trust, look / 2], "Choose")
+
+
+def test_variational_step(kernels):
+    def solved(factors, force, links, kinks):
+        x, y = factors.split(1, dim=1)
+        return relax(torch.cat([x * x + 0.1, y * y + 0.1, x * y, force], 1), links.exp(), kinks.chunk(2, 1), 7)
+
+    for seed in SEEDS:
+        assert_agrees(solved, images(seed, 2, 2, 2, 4, least=2, most=40), "Sweeps")
+        grey, other, flow = images(seed, 1, 1, 2, most=40)
+        assert_same_values(lambda *given: torch.cat(constancy(*given), dim=1), grey, other, 2 * flow)
 
 
 @pytest.mark.parametrize(("compiler", "reason"), [("absent-cc", "No such file"), ("false", "could not build")])

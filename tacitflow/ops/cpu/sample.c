@@ -1,6 +1,4 @@
 // Bilinear reading of channels-last images at N x 2 x `count` points (x, y), as in warp.py.
-#include <math.h>
-
 #include "vector.h"
 
 // The four pixels around a point, their shares, and how those change with x and y.
@@ -69,25 +67,4 @@ void sample_backward(long threads, const float *grad, const float *image, const 
             for (long corner = 0; for_image && corner < 4; corner++)
                 for (long k = 0; k < channels; k++) for_image[c.at[corner] + k] += c.share[corner] * own[k];
         }
-}
-
-// For each of N x 2 x `tries` x H x W flows, the product of a pixel's 8 channels with those of `other` where it leads.
-void probe(long threads, const float *own, const float *other, const float *flows, float *products, long batch,
-           long tries, long height, long width) {
-    typedef float eight __attribute__((vector_size(32), aligned(4), may_alias));
-#pragma omp parallel for collapse(3) num_threads(threads)
-    for (long n = 0; n < batch; n++)
-        for (long y = 0; y < height; y++)
-            for (long k = 0; k < tries; k++) {
-                const float *u = flows + ((2 * n * tries + k) * height + y) * width, *v = u + tries * height * width;
-                for (long x = 0; x < width; x++) {
-                    Corners c = around(x + u[x], y + v[x], n, 8, height, width, 1);
-                    eight p = {0};
-                    UNROLLED for (long corner = 0; corner < 4; corner++) p +=
-                        c.share[corner] * *(const eight *)(other + c.at[corner]);
-                    p *= ((const eight *)own)[(n * height + y) * width + x];
-                    products[((n * tries + k) * height + y) * width + x] =
-                        p[0] + p[1] + (p[2] + p[3]) + (p[4] + p[5] + (p[6] + p[7]));
-                }
-            }
 }

@@ -8,8 +8,6 @@ from torch.autograd.function import once_differentiable
 
 from tacitflow.ops.cpu.build import channels_last, new_image, run
 
-PROBE_CHANNELS = 8
-
 
 class Sample(torch.autograd.Function):
     @staticmethod
@@ -28,11 +26,3 @@ class Sample(torch.autograd.Function):
         grads = torch.zeros_like(image) if ctx.needs_input_grad[0] else None, torch.empty_like(points)
         run("sample_backward", channels_last(grad), image, points, *grads, *ctx.numbers)
         return *grads, None
-
-
-def probe(own: Tensor, other: Tensor, flows: Tensor) -> Tensor:
-    batch, _, tries, height, width = flows.shape
-    own, other = (channels_last(image.expand(batch, PROBE_CHANNELS, height, width)) for image in (own, other))
-    products = flows.new_empty(batch, tries, height, width)
-    run("probe", own, other, flows.contiguous(), products, batch, tries, height, width)
-    return products

@@ -1,14 +1,6 @@
 // Convex upsampling of a flow, with its softmax. The factor's square is a multiple of LANES.
 #include "vector.h"
 
-// e^x for x <= 0: a power of two, times the series of what is left.
-INLINE vec exponential(vec x) {
-    vec twos = choose(x < -87, (vec){0} - 87, x) * 1.44269504f, rounded = twos + 12582912;  // whole in its last bits
-    vec rest = (twos - (rounded - 12582912)) * 0.693147181f, series = (vec){0} + 1;
-    UNROLLED for (int k = 7; k; k--) series = 1 + series * rest * (1.0f / k);
-    return series * (vec)(((mask)rounded - 0x4B400000 + 127) << 23);
-}
-
 INLINE void softmax(const float *logits, long apart, float scale, vec shares[9]) {
     vec top = *(const vec *)logits, total = {0};
     UNROLLED for (long k = 0; k < 9; k++) shares[k] = *(const vec *)(logits + k * apart),
@@ -50,9 +42,6 @@ void mix_backward(long threads, const float *grad, const float *around, const fl
             }
             UNROLLED for (long k = 0; k < 9; k++) * (vec *)(for_logits + (pixel * 9 + k) * count + c) =
                 scale * shares[k] * (pulls[k] - mean);
-            for (long k = 0; k < 18; k += LANES) {
-                float *to = for_around + 18 * pixel + k;
-                store(to, load(to, 18 - k) + sum_each(sums + k), 18 - k);
-            }
+            for (long k = 0; k < 18; k += LANES) add_to(for_around + 18 * pixel + k, sum_each(sums + k), 18 - k);
         }
 }

@@ -17,6 +17,13 @@ typedef struct {
     long batch, height, width, dilation;
 } Grid;
 
+// What is done to each output: the bias is added, and where it or else its `gate` is not positive, it is multiplied by
+// the slope. Then `skip` is added. The pointers may be null; `gate` and `skip` are laid out as the output is.
+typedef struct {
+    const float *bias, *gate, *skip;
+    float slope;
+} Finish;
+
 // A dilated convolution is a plain one on each of dilation^2 interleaved lattices.
 INLINE long tiles_along(long length, long step) {
     return length / (4 * step) * step + least(length % (4 * step), step);
@@ -172,8 +179,8 @@ static void transform_weights(const float *weight, float *to, long inputs, long 
         }
 }
 
-static void convolve_blocks(const Part *parts, const float *weights, const float *bias, float *out, float *sums,
-                            long inputs, long outputs, Grid g, float slope) {
+static void convolve_blocks(const Part *parts, const float *weights, Finish f, float *out, float *sums,
+                            long inputs, long outputs, Grid g) {
     long tiles = count_tiles(g), wide = round_up(outputs, LANES), apart = place_size(outputs) / LANES;
     float *block = sums + PLACES * place_size(outputs);
     Product product = {row_size(inputs), 1, wide, row_size(outputs), inputs, 0};
@@ -187,16 +194,18 @@ static void convolve_blocks(const Part *parts, const float *weights, const float
         for (long tile = 0; tile < count; tile++) {
             find_pixels(g, first + tile, pixels);
             for (long c = 0; c < outputs; c += LANES) {
-                vec half[4][6], line[4], offset = bias ? load(bias + c, outputs - c) : (vec){0};
+                vec half[4][6], line[4], offset = f.bias ? load(f.bias + c, outputs - c) : (vec){0};
                 const vec *from = (const vec *)(sums + tile * row_size(outputs) + c);
                 for (long j = 0; j < 6; j++) to_outputs(from + j * apart, 6 * apart, &half[0][j], 6);
                 for (long i = 0; i < 4; i++) {
                     to_outputs(half[i], 1, line, 1);
                     UNROLLED for (long j = 0; j < 4; j++) {
                         vec value = line[j] + offset;
-                        long pixel = pixels[i + 1][j + 1];
-                        if (pixel >= 0)
-                            store(out + pixel * outputs + c, choose(value > 0, value, value * slope), outputs - c);
+                        long at = pixels[i + 1][j + 1] * outputs + c, left = outputs - c;
+                        if (at < 0) continue;
+                        value = choose((f.gate ? load(f.gate + at, left) : value) > 0, value, value * f.slope);
+                        if (f.skip) value += load(f.skip + at, left);
+                        store(out + at, value, left);
                     }
                 }
             }
@@ -205,7 +214,7 @@ static void convolve_blocks(const Part *parts, const float *weights, const float
 }
 
 // The scratch needs one copy of the weights.
-void convolve(long threads, const Part *parts, const float *weight, const float *bias, float *out, float *scratch,
+void convolve(long threads, const Part *parts, const float *weight, const float *bias, const float *gate, const float *skip, float *out, float *scratch,
               long inputs, long outputs, long batch, long height, long width, long dilation, long transposed,
               float slope) {
     float *weights = scratch + threads * blocks_size(inputs, outputs);
@@ -213,7 +222,7 @@ void convolve(long threads, const Part *parts, const float *weight, const float 
     {
         transform_weights(weight, weights, inputs, outputs, transposed);
         float *own = scratch + omp_get_thread_num() * blocks_size(inputs, outputs);
-        convolve_blocks(parts, weights, bias, out, own, inputs, outputs, (Grid){batch, height, width, dilation}, slope);
+        convolve_blocks(parts, weights, (Finish){bias, gate, skip, slope}, out, own, inputs, outputs, (Grid){batch, height, width, dilation});
     }
 }
 

@@ -2,13 +2,13 @@
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from tacitflow.ops.cpu.build import ask, new_floats, new_image, run
+from tacitflow.ops.cpu.build import ask, channels_last, new_floats, new_image, run
 
 
 class Winograd(torch.autograd.Function):
@@ -19,7 +19,7 @@ class Winograd(torch.autograd.Function):
         ctx: Any, weight: Tensor, bias: Tensor | None, dilation: int, slope: float | None, *parts: Tensor
     ) -> Tensor:
         parts = tuple(map(_evenly_pitched, parts))
-        out = _convolve(parts[0], _describe(parts), weight, bias, dilation, slope, transposed=False)
+        out = _convolve(parts[0], _describe(parts), weight, dilation, _Finish(bias, slope=slope))
         ctx.save_for_backward(weight, None if slope is None else out, *parts)
         ctx.dilation, ctx.slope = dilation, slope
         return out
@@ -35,9 +35,34 @@ class Winograd(torch.autograd.Function):
         if any(ctx.needs_input_grad[:2]):
             for_weight, for_bias = _weight_gradient(grad, _describe(parts), gated, weight, ctx.dilation)
         if any(ctx.needs_input_grad[4:]):
-            joined = _convolve(grad, gated, weight, None, ctx.dilation, None, transposed=True)
+            joined = _convolve(grad, gated, weight, ctx.dilation, _Finish(), transposed=True)
             for_parts = joined.split([part.shape[1] for part in parts], dim=1)
         return for_weight, for_bias if ctx.needs_input_grad[1] else None, None, None, *for_parts
+
+
+class ResidualWinograd(torch.autograd.Function):
+    """An image plus the convolution of its ReLU."""
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, bias: Tensor, dilation: int, image: Tensor) -> Tensor:
+        image, ctx.dilation = channels_last(image), dilation
+        ctx.save_for_backward(weight, image)
+        return _convolve(image, _describe([image], image), weight, dilation, _Finish(bias, skip=image))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (weight, image), grad = ctx.saved_tensors, channels_last(grad)
+        described, finish = _describe([grad]), _Finish(gate=image, skip=grad, slope=0)
+        for_layer = _weight_gradient(grad, _describe([image], image), described, weight, ctx.dilation)
+        return *for_layer, None, _convolve(grad, described, weight, ctx.dilation, finish, transposed=True)
+
+
+class _Finish(NamedTuple):
+    bias: Tensor | None = None
+    gate: Tensor | None = None
+    skip: Tensor | None = None
+    slope: float | None = None
 
 
 class _Part(ctypes.Structure):
@@ -61,14 +86,13 @@ def _describe(parts: Sequence[Tensor], gate: Tensor | None = None, slope: float 
 
 
 def _convolve(
-    like: Tensor, parts: Any, weight: Tensor, bias: Tensor | None, dilation: int, slope: float | None, transposed: bool
+    like: Tensor, parts: Any, weight: Tensor, dilation: int, finish: _Finish, transposed: bool = False
 ) -> Tensor:
     inputs, outputs = weight.shape[:2] if transposed else weight.shape[1::-1]
-    out, scratch = (
-        new_image(like, outputs),
-        new_floats(ask("scratch_size", torch.get_num_threads(), 1, inputs, outputs)),
-    )
-    buffers = weight.contiguous(), None if bias is None else bias.contiguous(), out, scratch
+    out = new_image(like, outputs)
+    scratch = new_floats(ask("scratch_size", torch.get_num_threads(), 1, inputs, outputs))
+    bias, gate, skip, slope = finish
+    buffers = weight.contiguous(), None if bias is None else bias.contiguous(), gate, skip, out, scratch
     sizes = inputs, outputs, len(like), *like.shape[2:], dilation
     run("convolve", parts, *buffers, *sizes, transposed, float(1 if slope is None else slope))
     return out

@@ -1,0 +1,78 @@
+"""One pass at one level of the pyramid: search near the flow, correct it, and take over a neighbour's where better."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, FilterBank, Level, squash, swap
+from tacitflow.ops.candidates import Candidate, along_axes, along_diagonals, carried_on, choose, match_along
+from tacitflow.ops.convolution import Conv
+from tacitflow.ops.correlation import correlation
+from tacitflow.ops.filters import box_mean, double, local_mean
+from tacitflow.ops.vectors import soft_argmax, unit
+from tacitflow.ops.warp import lands_inside, warp
+
+DECODERS = {"small": (32, (1, 2, 4)), "medium": (64, (1, 2, 4, 1)), "large": (96, (1, 2, 4, 8, 2, 1))}
+FAINT = 0.01  # of the frames' deviation; weaker texture is not raised to full strength
+WIDE_RADIUS = 7
+STILL = Candidate(of_near=0)
+
+
+class Matcher(nn.Module):
+    STATE = 32  # channels that one pass hands to the next
+    CANDIDATES = (Candidate(), *along_axes(1, 3, 8), *along_diagonals(2, 5), *carried_on(3, 8), STILL)
+    # Gates for the step and the leap, and a residual; then logits, the weight of the tests, trust and appearance.
+    HEAD = (1, 1, 2, len(CANDIDATES), 1, 1, 4)
+
+    def __init__(self, size: str) -> None:
+        super().__init__()
+        self.bank = FilterBank(3, FEATURES)
+        self.widen = Conv(FEATURES + 3, 32)
+        self.narrow, self.probe, self.describe = (nn.Conv2d(32, count, 1) for count in (FEATURES, FEATURES, 24))
+        self.sharpness = nn.Parameter(torch.tensor(1.0))
+        self.decoder = Decoder(WINDOW + 28 + self.STATE + 23, *DECODERS[size], sum(self.HEAD))
+        with torch.no_grad():
+            _, leap, _, logits, *_ = self.decoder.head.bias.split(self.HEAD)
+            leap.fill_(-3)
+            logits.copy_(torch.tensor([1.0] + [0] * 4 + [-0.5] * 20 + [-2]))
+
+    def encode(self, image: Tensor, colour: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """At half the image's size, which is `colour`'s: the texture, its log strength, and a layer over both."""
+        texture, strength = unit(self.bank(image), FAINT)
+        return texture, strength.log() / 2, self.widen(texture, colour).relu()
+
+    def level(self, image: Tensor, colour: Tensor) -> Level:
+        texture, strength, hidden = self.encode(image, colour)
+        features, probes = (unit(texture + layer(hidden), 0.1)[0] for layer in (self.narrow, self.probe))
+        context = torch.cat([self.describe(hidden), strength, colour], dim=1)
+        return Level(swap(image), swap(colour), FEATURES * self.sharpness * features, context, probes, swap(probes))
+
+    def forward(self, level: Level, flow: Tensor, opposite: Tensor, state: Tensor, wide: bool) -> tuple[Tensor, Tensor]:
+        inside, colour = lands_inside(flow), warp(level.other_colour, flow)
+        texture, strength, hidden = self.encode(warp(level.other, 2 * double(flow, level.other.shape[-2:])), colour)
+        theirs = unit(texture + self.narrow(hidden), 0.1)[0] * inside
+        costs = correlation(level.features, theirs, RADIUS)
+        step, peak = soft_argmax(box_mean(costs, 3), 15)
+        leap, lead = _far_match(level.features, theirs, peak[:, 3:4]) if wide else [torch.zeros_like(step)] * 2
+        mismatch = flow + warp(opposite, flow)
+        change = (torch.cat([strength, colour], dim=1) - level.context[:, -4:]) * inside
+        raw = torch.cat([peak, *(2 * (flow - local_mean(flow, side)) for side in (3, 9)), mismatch], dim=1)
+        clues = torch.cat([step, leap / 4, lead, squash(raw), 2 * change, unit(mismatch, 0.1)[1].log() / 2, inside], dim=1)
+        head, hidden = self.decoder([costs, level.context, state, clues])
+
+        gate, leaps, residual, logits, tested, trust, look = head.split(self.HEAD, dim=1)
+        flow = flow + (2 * gate.sigmoid() * step + residual).lerp(leap, leaps.sigmoid() * (lead[:, :1] > 0))
+        tests = box_mean(match_along(level.probes, level.other_probes, flow, self.CANDIDATES), 3)
+        logits = torch.addcmul(logits, 4 * F.softplus(tested), tests)
+        flow = choose(flow, 2 * logits, 2 * trust, look + level.context[:, :4], self.CANDIDATES)
+        return flow, hidden[:, : self.STATE].sigmoid().sub(0.5).mul_(3)
+
+
+@torch.no_grad()
+def _far_match(ours: Tensor, theirs: Tensor, near_best: Tensor) -> tuple[Tensor, Tensor]:
+    """The offset of the best match in a wide window, for what is small and fast; its lead, and then its score."""
+    best, place = box_mean(correlation(ours, theirs, WIDE_RADIUS), 3).max(1, keepdim=True)
+    side = 2 * WIDE_RADIUS + 1
+    offset = torch.cat([place % side, place // side], dim=1).to(near_best.dtype) - WIDE_RADIUS
+    beyond = offset.abs().amax(1, keepdim=True) > RADIUS
+    return offset * beyond, torch.cat([5 * (best - near_best), best], dim=1) * beyond

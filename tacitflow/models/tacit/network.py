@@ -1,0 +1,99 @@
+"""The way of a pair through the pyramid.
+
+One matcher serves every level, up to a quarter of the frames' size, so what it learns on small crops carries over to
+large motion. It never sees the flow itself, only how it varies, so all speeds are treated alike.
+"""
+
+from itertools import pairwise
+from typing import Annotated, ClassVar, Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from tacitflow.config.registry import MODELS
+from tacitflow.config.schema import ModelConfig
+from tacitflow.models.network import Flows
+from tacitflow.models.smoother import Smoother
+from tacitflow.models.tacit import first_generation
+from tacitflow.models.tacit.matcher import Matcher
+from tacitflow.models.tacit.parts import Level, last, swap
+from tacitflow.models.tacit.refiner import Refiner
+from tacitflow.ops.filters import double, halve
+
+SMALLEST_GRID = 6  # cells on the shorter side of the coarsest level
+TINY = 48  # pixels; frames with a shorter side leave the matcher too few cells, and are enlarged outside training
+
+Passes = Annotated[int, Field(ge=1, le=16)]
+
+
+class TacitConfig(ModelConfig):
+    generation: Literal[1, 2] = 1
+    size: Literal["small", "medium", "large"] = "medium"
+    passes: Passes = 2  # of the matcher, at each level but the finest
+    test_passes: Passes = 4  # the same outside training
+    smoother: bool = False
+
+    free_keys: ClassVar = ("passes", "test_passes", "smoother")
+    optional_parts: ClassVar = ("smoother.",)
+
+
+@MODELS.register("tacit", TacitConfig)
+class Tacit(nn.Module):
+    def __init__(self, config: TacitConfig) -> None:
+        super().__init__()
+        self.config, first = config, config.generation == 1
+        self.matcher = first_generation.Matcher(config.size) if first else Matcher(config.size)
+        self.polisher = first_generation.Polisher() if first else Refiner()
+        self.smoother = Smoother(bands=3 if first else 4) if config.smoother else nn.Identity()
+
+    def forward(self, first: Tensor, second: Tensor, both_ways: bool = False) -> Flows:
+        """The answer, then every estimate on the way to it, from the last to the first."""
+        count, frames = len(first), _standardize(first, second)
+        # 1, except for a blank pair, where the network would answer with its biases.
+        contrast = frames.detach().square().mean(dim=(1, 2, 3), keepdim=True)
+        contrast = (contrast + swap(contrast)) / 2
+        tiny = not self.training and min(frames.shape[-2:]) < TINY
+        if tiny:
+            frames = F.interpolate(frames, scale_factor=3, mode="bicubic")
+        pyramid = [last(frames)]
+        while len(pyramid) < 3 or min(pyramid[-2].shape[-2:]) > 4 * (SMALLEST_GRID - 1):
+            pyramid.append(halve(pyramid[-1]))
+
+        coarse, state = self._match(pyramid[1:], 2 * count if both_ways else count)
+        flow, *finer = self.polisher(pyramid, coarse[0].detach(), state)
+        flow = self.smoother(flow)
+        if self.config.generation == 1:
+            flow = 2 * double(flow, frames.shape[-2:])
+        flow = contrast[: len(flow)] * flow
+        estimates = [F.avg_pool2d(flow, 3) / 3 if tiny else flow, *finer, *coarse]
+        return Flows([each[:count] for each in estimates], [each[count:] for each in estimates] if both_ways else ())
+
+    def _match(self, pyramid: list[Tensor], wanted: int) -> tuple[list[Tensor], Tensor]:
+        """The result of each pass, the last one first, and the state that it left."""
+        passes = self.config.passes if self.training else self.config.test_passes
+        estimates: list[Tensor] = []
+        for image, halved in reversed(list(pairwise(pyramid))):
+            level = self.matcher.level(image, halved)
+            size = level.features.shape[-2:]
+            if not estimates:
+                flow, state = (image.new_zeros(len(image), channels, *size) for channels in (2, self.matcher.STATE))
+            else:
+                flow, state = 2 * double(flow, size), double(state, size)
+            for turn in range(0 if image is pyramid[0] else passes):
+                flow, state = self.matcher(level, flow.detach(), swap(flow.detach()), state, turn == 0)
+                estimates.insert(0, flow)
+
+        # No later pass reads the opposite flow, so from here on only the wanted directions are worked out.
+        flow, level = flow.detach(), Level(*(part[:wanted] for part in level))
+        flow, state = self.matcher(level, flow[:wanted], swap(flow)[:wanted], state[:wanted], False)
+        return [flow, *estimates], state
+
+
+def _standardize(first: Tensor, second: Tensor) -> Tensor:
+    """Both frames in one batch, in units of their pair's deviation, so that neither gain nor offset matters."""
+    frames = torch.cat([first, second])
+    centred = frames - frames.mean(dim=(2, 3), keepdim=True)
+    variance = centred.square().mean(dim=(1, 2, 3), keepdim=True)
+    return centred * ((variance + swap(variance)) / 2 + 1e-10).rsqrt()

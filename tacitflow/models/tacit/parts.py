@@ -1,0 +1,79 @@
+"""What both generations of `tacit` are built from."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tacitflow.ops.convolution import Residual
+from tacitflow.ops.filters import filter_and_halve
+
+FEATURES = 16
+RADIUS = 3  # cells that one pass searches
+WINDOW = (2 * RADIUS + 1) ** 2
+
+
+class Level(NamedTuple):
+    """One level of the pyramid. The batch holds the first frames, then the second ones."""
+
+    other: Tensor  # the pair's other image, at twice the grid's size
+    other_colour: Tensor  # the same at the grid's size
+    features: Tensor
+    context: Tensor
+    probes: Tensor  # features to test the neighbours' flows with
+    other_probes: Tensor
+
+
+class FilterBank(nn.Module):
+    """Zero-mean 6 x 6 filters at stride 2, which start as the lowest frequencies of a windowed cosine basis."""
+
+    def __init__(self, colours: int, count: int) -> None:
+        super().__init__()
+        places = (torch.arange(6) + 0.5) / 6
+        waves = [(torch.pi * k * places).cos() * (torch.pi * places).sin() for k in range(5)]
+        orders = sorted(((y, x) for y in range(5) for x in range(5)), key=lambda order: order[0] ** 2 + order[1] ** 2)
+        grey = torch.stack([waves[y].outer(waves[x]) / (y * y + x * x) ** 0.25 for y, x in orders[1 : count + 1]])
+        self.weight = nn.Parameter(grey[:, None] / colours + 0.02 * torch.randn(count, colours, 6, 6))
+
+    def kernels(self) -> Tensor:
+        return (self.weight - self.weight.mean(dim=(2, 3), keepdim=True)) / 2
+
+    def forward(self, image: Tensor) -> Tensor:
+        return filter_and_halve(image, self.kernels())
+
+
+class Decoder(nn.Module):
+    """A 1 x 1 layer, residual 3 x 3 layers, and a head that starts at zero."""
+
+    def __init__(self, inputs: int, width: int, dilations: Sequence[int], outputs: int) -> None:
+        super().__init__()
+        self.entry, self.head = nn.Linear(inputs, width), nn.Linear(width, outputs)
+        self.layers = nn.ModuleList(Residual(width, dilation) for dilation in dilations)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, clues: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """The head's output, and the last hidden layer."""
+        joined = torch.cat([clue.permute(0, 2, 3, 1) for clue in clues], dim=3).permute(0, 3, 1, 2)
+        hidden = F.conv2d(joined, self.entry.weight[:, :, None, None], self.entry.bias)
+        for layer in self.layers:
+            hidden = layer(hidden)
+        # As a product, so that the head comes out channel by channel with no copy.
+        weight = self.head.weight.expand(len(hidden), -1, -1)
+        head = torch.baddbmm(self.head.bias[:, None], weight, hidden.flatten(2)).unflatten(2, hidden.shape[2:])
+        return head.to(torch.promote_types(head.dtype, torch.float32)), hidden
+
+
+def squash(values: Tensor) -> Tensor:
+    """Small values as they are, large ones as their root."""
+    return values * (1 + values.abs()).rsqrt()
+
+
+def swap(both: Tensor) -> Tensor:
+    return torch.cat(both.chunk(2)[::-1])
+
+
+def last(tensor: Tensor) -> Tensor:
+    return tensor.contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,48 @@
+"""The Python side of candidates.c."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from tacitflow.ops.cpu.build import channels_last, new_floats, run
+
+MOST_CANDIDATES = 32
+LOOKS = 4
+
+
+class Probe(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, own: Tensor, other: Tensor, flow: Tensor, table: Tensor, margin: int) -> Tensor:
+        given = channels_last(own), channels_last(other.expand_as(own)), flow.contiguous(), table
+        ctx.save_for_backward(*given)
+        ctx.numbers, products = (len(table), margin, *own.shape), new_floats(len(own), len(table), *own.shape[2:])
+        run("probe", *given, products, *ctx.numbers)
+        return products
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        grads = [torch.zeros_like(each) for each in saved[:2]]
+        run("probe_backward", grad.contiguous(), *saved, *grads, *ctx.numbers)
+        return *grads, None, None, None
+
+
+class Choose(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, planes: Tensor, logits: Tensor, table: Tensor, margin: int) -> Tensor:
+        given, (batch, count, *size) = (planes.contiguous(), logits.contiguous(), table), logits.shape
+        ctx.save_for_backward(*given)
+        ctx.numbers, flow = (count, margin, batch, *size), new_floats(batch, 2, *size)
+        run("choose_among", *given, flow, *ctx.numbers)
+        return flow
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        planes, logits, table = ctx.saved_tensors
+        grads = torch.zeros_like(planes), new_floats(*logits.shape)
+        run("choose_among_backward", grad.contiguous(), planes, logits, table, *grads, *ctx.numbers)
+        return *grads, None, None

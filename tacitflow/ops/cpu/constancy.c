@@ -1,0 +1,69 @@
+// The equations of constancy.py, on N x H x W grey images.
+#include "vector.h"
+
+enum { MARGIN = 2 };
+
+// The four pixels around each lane's place along one axis, and their shares in torch's bicubic interpolation.
+INLINE void cubic(vec place, long length, mask at[4], vec shares[4]) {
+    place = within(place, -2, length + 1);
+    vec before = real(whole(place + 2)) - 2, t = place - before, s = 1 - t;
+    shares[0] = -0.75f * t * s * s, shares[1] = (1.25f * t - 2.25f) * t * t + 1;
+    shares[2] = (1.25f * s - 2.25f) * s * s + 1, shares[3] = -0.75f * s * t * t;
+    UNROLLED for (long k = 0; k < 4; k++) at[k] = whole(within(before + (float)(k - 1), 0, length - 1));
+}
+
+// `work` is N x 2 x H x (W + 2 MARGIN): the mean of `grey` and the warped `other`, and their difference.
+INLINE void warp_row(const float *grey, const float *other, const float *flow, float *work, long n, long y, long height,
+                     long width) {
+    long plane = height * width, pitch = width + 2 * MARGIN;
+    float *mean = work + (2 * n * height + y) * pitch + MARGIN, *gap = mean + height * pitch;
+    for (long x = 0, left = width; left > 0; x += LANES, left -= LANES) {
+        const float *u = flow + 2 * n * plane + y * width + x;
+        mask columns[4], rows[4];
+        vec across[4], down[4], theirs = {0}, ours = load(grey + n * plane + y * width + x, left);
+        cubic(lane_numbers() + (float)x + load(u, left), width, columns, across);
+        cubic((float)y + load(u + plane, left), height, rows, down);
+        UNROLLED for (long k = 0; k < 16; k++) theirs +=
+            down[k / 4] * across[k % 4] * gather(other + n * plane, rows[k / 4] * (int)width + columns[k % 4]);
+        store(mean + x, (ours + theirs) / 2, left), store(gap + x, theirs - ours, left);
+    }
+    for (long k = 1; k <= MARGIN; k++)
+        mean[-k] = mean[0], gap[-k] = gap[0], mean[width - 1 + k] = mean[width - 1], gap[width - 1 + k] = gap[width - 1];
+}
+
+INLINE void equations_row(const float *work, const float *flow, float *out, long n, long y, long height, long width,
+                          float faint, float slack) {
+    long plane = height * width, pitch = width + 2 * MARGIN, rows[5];
+    for (long k = 0; k < 5; k++) rows[k] = most(least(y + k - 2, height - 1), 0) * pitch;
+    for (long x = 0, left = width; left > 0; x += LANES, left -= LANES) {
+        const float *mean = work + 2 * n * height * pitch + MARGIN + x, *gap = mean + height * pitch;
+#define AT(image, dy, dx) load(image + rows[2 + dy] + dx, left)
+        vec xx = (AT(mean, 0, 2) + AT(mean, 0, -2) - 2 * AT(mean, 0, 0)) / 4;
+        vec yy = (AT(mean, 2, 0) + AT(mean, -2, 0) - 2 * AT(mean, 0, 0)) / 4;
+        vec xy = (AT(mean, 1, 1) - AT(mean, 1, -1) - AT(mean, -1, 1) + AT(mean, -1, -1)) / 4;
+        vec xt = (AT(gap, 0, 1) - AT(gap, 0, -1)) / 2, yt = (AT(gap, 1, 0) - AT(gap, -1, 0)) / 2;
+        vec one = 1 / (xx * xx + xy * xy + faint * faint), two = 1 / (xy * xy + yy * yy + faint * faint);
+        vec misfit = root(one * xt * xt + two * yt * yt + slack * slack);
+        const float *own = flow + 2 * n * plane + y * width + x;
+        vec u = lane_numbers() + (float)x + load(own, left), v = (float)y + load(own + plane, left);
+        mask inside = (u >= -0.5f) & (u <= width - 0.5f) & (v >= -0.5f) & (v <= height - 0.5f);
+        one = choose(inside, one / misfit, (vec){0}), two = choose(inside, two / misfit, (vec){0});
+        vec terms[] = {one * xx * xx + two * xy * xy,  one * xy * xy + two * yy * yy,  one * xx * xy + two * xy * yy,
+                       -one * xx * xt - two * xy * yt, -one * xy * xt - two * yy * yt, misfit};
+        UNROLLED for (long k = 0; k < 6; k++) store(out + (6 * n + k) * plane + y * width + x, terms[k], left);
+    }
+}
+
+// `out` is N x 6 x H x W: the equations, then the misfit.
+void constancy(long threads, const float *grey, const float *other, const float *flow, float *work, float *out,
+               long batch, long height, long width, float faint, float slack) {
+#pragma omp parallel num_threads(threads)
+    {
+#pragma omp for
+        for (long row = 0; row < batch * height; row++)
+            warp_row(grey, other, flow, work, row / height, row % height, height, width);
+#pragma omp for
+        for (long row = 0; row < batch * height; row++)
+            equations_row(work, flow, out, row / height, row % height, height, width, faint, slack);
+    }
+}

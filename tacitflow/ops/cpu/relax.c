@@ -1,0 +1,107 @@
+// The sweeps of relax.py, on N x C x H x W images. The last column's and the last row's links are zero.
+#include "vector.h"
+
+// One row of one sample. At the border a neighbour is the pixel itself, and its link one of those zeros.
+typedef struct {
+    long width, plane, up, down;
+    const float *across, *below, *above, *inverse;
+} Row;
+
+INLINE Row row_at(const float *inverse, const float *links, long row, long height, long width) {
+    long n = row / height, y = row % height, plane = height * width;
+    const float *across = links + 2 * n * plane + y * width;
+    return (Row){.width = width,
+                 .plane = plane,
+                 .up = y ? -width : 0,
+                 .down = y + 1 < height ? width : 0,
+                 .across = across,
+                 .below = across + plane,
+                 .above = across + plane + (y ? -width : plane - width),
+                 .inverse = inverse + 3 * n * plane + y * width};
+}
+
+INLINE long start_of(long row, long channels, long height, long width) {
+    return (row / height * (channels - 1) * height + row) * width;
+}
+
+INLINE float pull(Row r, const float *v, long x, long left, long right) {
+    return r.across[left ? x - 1 : r.width - 1] * v[x - left] + r.across[x] * v[x + right] + r.above[x] * v[x + r.up] +
+           r.below[x] * v[x + r.down];
+}
+
+// The row's ends go apart from its middle, so that the middle is one vector loop.
+#define ALONG_ROW(pixel, ...)                                                         \
+    pixel(r, 0, 0, width > 1, __VA_ARGS__);                                           \
+    _Pragma("GCC ivdep") for (long x = 1; x < width - 1; x++) pixel(r, x, 1, 1, __VA_ARGS__); \
+    if (width > 1) pixel(r, width - 1, 1, 0, __VA_ARGS__)
+
+INLINE void sweep(Row r, long x, long left, long right, const float *force, const float *before, const float *now,
+                  float *next, float pace) {
+    long p = r.plane;
+    float u = force[x] + pull(r, now, x, left, right), v = force[x + p] + pull(r, now + p, x, left, right);
+    next[x] = (1 - pace) * before[x] + pace * (r.inverse[x] * u + r.inverse[x + 2 * p] * v);
+    next[x + p] = (1 - pace) * before[x + p] + pace * (r.inverse[x + 2 * p] * u + r.inverse[x + p] * v);
+}
+
+// `steps` is a ring of `kept` images, the first of them zeros. Sweep k writes the one at k + 1.
+void relax(long threads, const float *inverse, const float *force, const float *links, const float *paces, float *steps,
+           long kept, long sweeps, long batch, long height, long width) {
+    long size = 2 * batch * height * width;
+#pragma omp parallel num_threads(threads)
+    for (long k = 0; k < sweeps; k++)
+#pragma omp for
+        for (long row = 0; row < batch * height; row++) {
+            Row r = row_at(inverse, links, row, height, width);
+            long at = start_of(row, 2, height, width);
+            float *ring = steps + at, pace = paces[k];
+            float *before = ring + most(k - 1, 0) % kept * size, *now = ring + k % kept * size;
+            float *next = ring + (k + 1) % kept * size;
+            ALONG_ROW(sweep, force + at, before, now, next, pace);
+        }
+}
+
+// From the gradient of a sweep's result to that of the sum which its inverse multiplies.
+INLINE void through_inverse(Row r, long x, long left, long right, const float *force, const float *now,
+                            const float *grad, float *for_sum, float *for_force, float *for_inverse, float pace) {
+    long p = r.plane;
+    float u = force[x] + pull(r, now, x, left, right), v = force[x + p] + pull(r, now + p, x, left, right);
+    float a = pace * grad[x], b = pace * grad[x + p];
+    for_inverse[x] += a * u, for_inverse[x + p] += b * v, for_inverse[x + 2 * p] += a * v + b * u;
+    for_force[x] += for_sum[x] = r.inverse[x] * a + r.inverse[x + 2 * p] * b;
+    for_force[x + p] += for_sum[x + p] = r.inverse[x + 2 * p] * a + r.inverse[x + p] * b;
+}
+
+// `grad` holds that of the next sweep's result, and is given that of this one's start.
+INLINE void through_links(Row r, long x, long left, long right, const float *now, const float *for_sum, float *grad,
+                          float *for_links, float carried) {
+    UNROLLED for (long p = 0, c = 0; c < 2; c++, p += r.plane) {
+        const float *v = now + p, *g = for_sum + p;
+        grad[x + p] = carried * grad[x + p] + pull(r, g, x, left, right);
+        for_links[x] += right * (g[x] * v[x + right] + g[x + right] * v[x]);
+        for_links[x + r.plane] += (r.down > 0) * (g[x] * v[x + r.down] + g[x + r.down] * v[x]);
+    }
+}
+
+// `steps` holds every sweep's. `work` is three images: the result's gradient, then zeros. The rest start as zeros.
+void relax_backward(long threads, const float *inverse, const float *force, const float *links, const float *paces,
+                    const float *steps, float *work, float *for_inverse, float *for_force, float *for_links,
+                    long sweeps, long batch, long height, long width) {
+    long size = 2 * batch * height * width;
+#pragma omp parallel num_threads(threads)
+    for (long k = sweeps - 1, turn = 0; k >= 0; k--, turn ^= 1)
+        for (long half = 0; half < 2; half++)
+#pragma omp for
+            for (long row = 0; row < batch * height; row++) {
+                Row r = row_at(inverse, links, row, height, width);
+                long at = start_of(row, 2, height, width), at_inverse = start_of(row, 3, height, width);
+                const float *now = steps + k * size + at;
+                float *grad = work + turn * size + at, *other = work + !turn * size + at, *sum = work + 2 * size + at;
+                float pace = paces[k], carried = k + 1 < sweeps ? 1 - paces[k + 1] : 0;
+                if (half) {
+                    ALONG_ROW(through_links, now, sum, other, for_links + at, carried);
+                } else {
+                    ALONG_ROW(through_inverse, force + at, now, grad, sum, for_force + at, for_inverse + at_inverse,
+                              pace);
+                }
+            }
+}

@@ -1,0 +1,31 @@
+"""The Python side of relax.c."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from tacitflow.ops.cpu.build import new_floats, run
+
+
+class Sweeps(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inverse: Tensor, force: Tensor, links: Tensor, paces: Sequence[float]) -> Tensor:
+        given = inverse.contiguous(), force.contiguous(), links.contiguous(), force.new_tensor(paces)
+        steps = new_floats(len(paces) + 1 if any(ctx.needs_input_grad) else 2, *force.shape)
+        steps[0] = 0
+        ctx.numbers = len(paces), len(force), *force.shape[2:]
+        run("relax", *given, steps, len(steps), *ctx.numbers)
+        ctx.save_for_backward(*given, steps)
+        return steps[len(paces) % len(steps)].detach()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        work, grads = grad.new_zeros(3, *grad.shape), [each.new_zeros(each.shape) for each in saved[:3]]
+        work[0] = grad
+        run("relax_backward", *saved, work, *grads, *ctx.numbers)
+        return *grads, None
