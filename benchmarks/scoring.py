@@ -3,11 +3,18 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
+from tacitflow.config.augmentation import CollageConfig
+from tacitflow.datasets.appearance import degrade
 from tacitflow.datasets.catalog import find_sets
+from tacitflow.datasets.collage import compose
+from tacitflow.datasets.scenes import Scenes, ScenesConfig
 from tacitflow.footage.dis import dis_flow
 from tacitflow.inference.estimator import Estimate
 from tacitflow.inference.evaluate import read_example
+from tacitflow.utils.frames import to_array, to_tensor
+from tacitflow.utils.randomness import keyed_rng
 
 Labelled = tuple[np.ndarray, np.ndarray, np.ndarray]  # two frames and their true flow
 
@@ -21,6 +28,19 @@ def real_pairs(root: str) -> dict[str, list[Labelled]]:
                 examples = (read_example(pair, labelled=True) for pair in each.pairs)
                 group += [(first, second, truth.flow) for first, second, truth in examples if truth]
     return {name: group for name, group in groups.items() if group}
+
+
+def generated_pairs(count: int = 24) -> dict[str, list[Labelled]]:
+    """Collages that no run trains on, larger and faster than those of training. Their background starts out still."""
+    stills = Scenes(ScenesConfig(size=(256, 256), max_shift=0, max_objects=0, textures="mixed"), "validation", count)
+    config, pairs = CollageConfig(size=(256, 384), max_shift=80, objects=8), []
+    for number in range(count):
+        frame, rng = to_tensor(stills[number].frames()[0]), keyed_rng(0, "validation collage", number)
+        source = torch.cat([frame, torch.zeros_like(frame[:2]), torch.ones_like(frame[:1])]).expand(2, -1, -1, -1)
+        frames, flows, _ = compose(source, config, rng)
+        first, second = map(to_array, degrade(frames, config.max_noise, rng))
+        pairs.append((first, second, to_array(flows[0])))
+    return {"generated": pairs}
 
 
 def errors(estimate: Estimate, pairs: Sequence[Labelled]) -> np.ndarray:

@@ -1,13 +1,15 @@
-"""What a `--plugin` module builds on. Provisional: see docs/extending.md."""
+"""What a `--plugin` module builds on. docs/extending.md has the contracts."""
 
 from tacitflow.config.registry import DATASETS, LOSSES, MODELS, TRAINERS
 from tacitflow.config.schema import DataConfig, LossConfig, ModelConfig, TrainConfig
 from tacitflow.datasets.batches import Batch
 from tacitflow.datasets.pairs import Data, FilePair, PairSet, Truth
+from tacitflow.datasets.views import View
 from tacitflow.losses.objective import Context, Verdict
 from tacitflow.models.network import Flows
 from tacitflow.ops.warp import warp
 from tacitflow.trainer.staged import Outcome, StagedTrainer
+from tacitflow.utils.errors import InputError
 
 register_dataset = DATASETS.register
 register_loss = LOSSES.register
@@ -21,6 +23,7 @@ __all__ = [
     "DataConfig",
     "FilePair",
     "Flows",
+    "InputError",
     "LossConfig",
     "ModelConfig",
     "Outcome",
@@ -29,6 +32,7 @@ __all__ = [
     "TrainConfig",
     "Truth",
     "Verdict",
+    "View",
     "register_dataset",
     "register_loss",
     "register_model",

@@ -11,6 +11,7 @@ from typing import Any, Literal, NoReturn
 
 from tacitflow.footage.stack import AXES, Planes
 from tacitflow.inference.estimator import FlowEstimator, load
+from tacitflow.models.tacit import PRESETS
 from tacitflow.trainer.request import Request
 from tacitflow.utils.errors import InputError
 from tacitflow.utils.frames import Size
@@ -34,6 +35,7 @@ class Parser(argparse.ArgumentParser):
 
     def add_model_flags(self) -> None:
         self.add_weights_flag()
+        self.add_preset_flag()
         self.add_argument(
             "--size", type=size, help="HEIGHTxWIDTH or native: the size to run at (default: as validated in training)"
         )
@@ -43,6 +45,10 @@ class Parser(argparse.ArgumentParser):
     def add_weights_flag(self) -> None:
         described = "a weights file, an UnSAMFlow checkpoint or a run folder (default: the built-in model)"
         self.add_argument("-m", "--model", metavar="WEIGHTS", help=described)
+
+    def add_preset_flag(self) -> None:
+        described = "less time or less error, for the built-in model and others of its type"
+        self.add_argument("--preset", choices=PRESETS, default="default", help=described)
 
     def add_footage_flags(self, pairs: bool = True) -> None:
         add = self.add_argument_group("footage").add_argument
@@ -84,7 +90,9 @@ def request_from(options: argparse.Namespace, command: Sequence[str], **more: An
 
 
 def model_from(options: argparse.Namespace) -> FlowEstimator:
-    return load(options.model, size=options.size, device=options.device, segmenter=options.segmenter)
+    return load(
+        options.model, size=options.size, device=options.device, segmenter=options.segmenter, preset=options.preset
+    )
 
 
 def planes_from(options: argparse.Namespace) -> Planes:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from tacitflow.cli.arguments import Parser, planes_from, size
-from tacitflow.config.schema import Shape
+from tacitflow.config.section import Shape
 from tacitflow.datasets.scenes import Scene, ScenesConfig
 from tacitflow.footage.finding import find_clips
 from tacitflow.inference.estimator import load
@@ -22,6 +22,7 @@ def run(arguments: Sequence[str]) -> None:
     parser = Parser("export", "Write a model as ONNX, for frames of one size, and check it in onnxruntime.")
     add = parser.add_argument
     parser.add_weights_flag()
+    parser.add_preset_flag()
     add("-o", "--out", default="tacitflow.onnx", help="the file or URL to write (default: %(default)s)")
     add("--size", type=size, help="HEIGHTxWIDTH of the frames (default: as in --like, as validated, or 480x640)")
     add("--like", nargs="+", metavar="FOOTAGE", help="take the size from this footage, and check on its first pair")
@@ -31,7 +32,7 @@ def run(arguments: Sequence[str]) -> None:
 
     if storage.exists(options.out) and not (options.overwrite and storage.is_file(options.out)):
         raise InputError(f"{options.out} exists; choose another -o, or add --overwrite.")
-    module = load(options.model, device="cpu").module
+    module = load(options.model, device="cpu", preset=options.preset).module
     if module.needs_segments:
         raise InputError(
             f"{options.model} needs segments, and the graph takes only frames; export a model without them."

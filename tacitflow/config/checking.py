@@ -10,7 +10,8 @@ from pydantic_core import ErrorDetails
 
 from tacitflow.config.layers import Layer, flatten, merge
 from tacitflow.config.registry import TRAINERS, TYPED_SECTIONS
-from tacitflow.config.schema import ParallelConfig, Section
+from tacitflow.config.schema import ParallelConfig
+from tacitflow.config.section import Section
 from tacitflow.config.stages import Config, Stage
 from tacitflow.utils.errors import InputError, suggest
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tacitflow.config.schema import DataConfig, LossConfig, ModelConfig, Section, TrainConfig
+from tacitflow.config.schema import DataConfig, LossConfig, ModelConfig, TrainConfig
+from tacitflow.config.section import Section
 from tacitflow.utils.errors import InputError, suggest
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])

@@ -3,20 +3,24 @@
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 from pydantic import NonNegativeFloat as Weight
 from pydantic import NonNegativeInt as Count
 from pydantic import PositiveFloat as Positive
 from pydantic import PositiveInt as Steps
 
+from tacitflow.config.augmentation import (
+    AffineConfig,
+    AppearanceConfig,
+    CollageConfig,
+    GeometryConfig,
+    MultiFrameConfig,
+    SelfSupervisionConfig,
+)
+from tacitflow.config.schedules import SchedulerConfig
+from tacitflow.config.section import Decay, Section, Shape, Share
 from tacitflow.utils.errors import suggest
 
-Side = Annotated[int, Field(ge=16, le=16384)]
-Shape = tuple[Side, Side]  # height, width
-Share = Annotated[float, Field(ge=0, le=1)]
-Decay = Annotated[float, Field(ge=0, lt=1)]
-Octaves = Annotated[float, Field(ge=-2, le=2)]  # a factor, as a power of 2
-Epochs = Annotated[int, Field(ge=-1)]  # 0 skips a train set; -1 gives it the rest of the run
 Need = Literal["segments", "objects", "uncropped", "labels"]  # what a batch may hold beside its frames
 
 CLASSICAL, SAM = "classical", "sam"  # the kinds of segmenter
@@ -29,16 +33,11 @@ TORCH_OPTIMIZERS = {
 }
 
 
-class Section(BaseModel):
-    """A frozen object of the config, which refuses unknown keys and values of another type."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
-
-
 class ModelConfig(Section):
     type: str
 
     free_keys: ClassVar[tuple[str, ...]] = ()  # those that may differ from the ones that weights were made with
+    inherited_keys: ClassVar[tuple[str, ...]] = ()  # those that a run takes over from the weights that it starts with
     optional_parts: ClassVar[tuple[str, ...]] = ()  # prefixes of the tensors that weights may lack
 
     @property
@@ -57,35 +56,6 @@ class LossConfig(Section):
     def debug_keys(self) -> dict[str, Any]:
         """What `--DEBUG` must set for every term to fire within a few steps."""
         return {}
-
-
-class AppearanceConfig(Section):
-    cj: bool = True
-    cj_bri: Weight = 0.3
-    cj_con: Weight = 0.3
-    cj_sat: Weight = 0.3
-    cj_hue: Annotated[float, Field(ge=0, le=0.5)] = 0.1
-    gamma: bool = False
-    gblur: bool = True
-    eraser: Share = 0.0  # of the pairs
-
-
-class GeometryConfig(Section):
-    crop: bool = False
-    para_crop: Shape | None = None
-    scale: tuple[Octaves, Octaves] | None = None
-    stretch: Annotated[Octaves, Field(ge=0)] = 0.0
-    hflip: bool = True
-    vflip: Share = 0.0  # of the pairs
-    swap: bool = True
-
-    @model_validator(mode="after")
-    def _crop_has_a_size(self) -> Self:
-        if self.crop and self.para_crop is None:
-            raise ValueError("crop is on, so para_crop must give its size")
-        if self.scale and self.scale[0] > self.scale[1]:
-            raise ValueError("scale must be [low, high]")
-        return self
 
 
 class DataConfig(Section):
@@ -112,95 +82,6 @@ class DataConfig(Section):
         return {}
 
 
-class AffineConfig(Section):
-    """Each list holds the range for the map of both frames, then that for frame 2's further map."""
-
-    trans: tuple[Weight, Weight] = (0.04, 0.005)
-    zoom: tuple[Positive, Positive, Positive, Positive] = (1.0, 1.4, 0.99, 1.01)
-    squeeze: tuple[Positive, Positive, Positive, Positive] = (1.0, 1.0, 1.0, 1.0)
-    rotate: tuple[float, float, float, float] = (-0.01, 0.01, -0.01, 0.01)
-    hflip: bool = True
-    vflip: bool = False
-    add_noise: bool = True
-
-    @model_validator(mode="after")
-    def _ranges_rise(self) -> Self:
-        for name, ends in (("zoom", self.zoom), ("squeeze", self.squeeze), ("rotate", self.rotate)):
-            if ends[0] > ends[1] or ends[2] > ends[3]:
-                raise ValueError(f"{name} must be [low, high, low, high]")
-        return self
-
-
-class CollageConfig(Section):
-    size: Shape = (128, 128)
-    views: Annotated[int, Field(ge=1, le=64)] = 2  # of each pair
-    objects: Annotated[int, Field(ge=0, le=32)] = 3  # the most in a view
-    max_shift: Positive = 32.0  # px
-    max_noise: Share = 0.04
-    bare: Share = 0.0  # of the views, with a still and blank background
-    weight: Weight = 1.0
-
-
-class SelfSupervisionConfig(Section):
-    weight: Weight = 0.3
-    from_step: Count = 0
-    ramp: Steps = 1  # steps until the full weight
-    margin: Count = 64  # px
-    gamma: Share = 0.8
-
-
-class MultiFrameConfig(Section):
-    fit_steps: Steps = 2000
-    min_visibility: Share = 0.0
-    gamma: Share = 0.8
-
-
-class OneCycleConfig(Section):
-    """The arguments of torch's OneCycleLR, with its defaults."""
-
-    max_lr: Positive
-    pct_start: Share = 0.3
-    anneal_strategy: Literal["cos", "linear"] = "cos"
-    cycle_momentum: bool = True
-    base_momentum: Decay = 0.85
-    max_momentum: Decay = 0.95
-    div_factor: Positive = 25.0
-    final_div_factor: Positive = 1e4
-
-
-class CosineConfig(Section):
-    pct_start: Share = 0.05  # of the steps, for a linear warm-up
-    final_factor: Share = 0.0
-
-
-class ExponentialConfig(Section):
-    gamma: Annotated[float, Field(gt=0, le=1)]  # the factor of each epoch
-    pct_start: Share = 0.0  # of the steps, before the decay begins
-
-
-class _Constant(Section):
-    module: Literal["constant"]
-    params: Section = Section()
-
-
-class _OneCycle(Section):
-    module: Literal["OneCycleLR"]
-    params: OneCycleConfig
-
-
-class _Cosine(Section):
-    module: Literal["cosine"]
-    params: CosineConfig = CosineConfig()
-
-
-class _Exponential(Section):
-    module: Literal["exponential"]
-    params: ExponentialConfig
-
-
-SchedulerConfig = Annotated[_Constant | _OneCycle | _Cosine | _Exponential, Field(discriminator="module")]
-
-
 class TrainConfig(Section):
     epoch_num: Steps = 200
     epoch_size: Steps = 1000
@@ -216,7 +97,7 @@ class TrainConfig(Section):
     activation_checkpointing: bool = False
 
     optim: str = "adam"
-    optim_params: dict[str, Any] = {}
+    optim_params: dict[str, Any] = Field(default_factory=dict)
     lr: Positive = 2e-4
     lr_scheduler: SchedulerConfig | None = None
     schedule_every_set: bool = False
@@ -260,6 +141,10 @@ class TrainConfig(Section):
     @property
     def pastes(self) -> bool:
         return bool(self.key_obj_aug and self.key_obj_count and self.w_ar)
+
+    @property
+    def has_lessons(self) -> bool:
+        return bool(self.w_ar and (self.run_atst or self.run_ot or self.pastes))
 
     @field_validator("optim")
     @classmethod

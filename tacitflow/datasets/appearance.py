@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tacitflow.config.schema import AppearanceConfig
+from tacitflow.config.augmentation import AppearanceConfig
 from tacitflow.ops import cpu
 from tacitflow.ops.census import to_grey
 from tacitflow.ops.cpu import colour

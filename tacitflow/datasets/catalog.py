@@ -2,43 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Annotated, Literal, get_args
-
-from pydantic import Field
+from typing import get_args
 
 from tacitflow.config.registry import DATASETS
-from tacitflow.config.schema import DataConfig, Epochs, Section
+from tacitflow.config.schema import DataConfig
 from tacitflow.datasets import kitti, sintel
 from tacitflow.datasets.chairs import chairs_pairs
+from tacitflow.datasets.keys import ROOT_KEYS, KittiConfig, SetName, SetsConfig, SintelConfig, TrainSetConfig
 from tacitflow.datasets.layouts import Finder, Layout, is_placeholder, split_folder
 from tacitflow.datasets.middlebury import middlebury_pairs
 from tacitflow.datasets.numbered import clip_pairs
 from tacitflow.datasets.pairs import Benchmark, Data, FilePair, Joined, PairSet, Root, validation_set
-from tacitflow.datasets.scenes import Scenes, ScenesConfig
+from tacitflow.datasets.scenes import Scenes
 from tacitflow.utils import storage
-
-SetName = Literal[
-    "kitti2015",
-    "kitti2012",
-    "kitti_raw",
-    "kitti_multiview",
-    "sintel_clean",
-    "sintel_final",
-    "sintel_raw",
-    "middlebury",
-    "chairs",
-    "scenes",
-]
-
-ROOT_KEYS: dict[Layout, str] = {  # what follows root_, full_seg_root_ and key_obj_root_
-    "kitti_raw": "raw",
-    "kitti2015": "kitti15",
-    "kitti2012": "kitti12",
-    "sintel": "sintel",
-    "sintel_raw": "sintel_raw",
-    "middlebury": "middlebury",
-    "chairs": "chairs",
-}
 
 _KITTI_SITE = "https://www.cvlibs.net/datasets/kitti"
 _SINTEL = "unpack MPI-Sintel-complete.zip from http://sintel.is.tue.mpg.de/downloads into {sintel}"
@@ -59,62 +35,6 @@ DOWNLOADS: dict[SetName, str] = {
     ),
     "chairs": "unpack FlyingChairs.zip from https://lmb.informatik.uni-freiburg.de/resources/datasets into {chairs}",
 }
-
-
-class KittiKeys(DataConfig):
-    root_raw: str | None = None
-    root_kitti15: str | None = None
-    root_kitti12: str | None = None
-    raw_drives: kitti.Drives = "no_leak"
-    full_seg_root_raw: str | None = None
-    full_seg_root_kitti15: str | None = None
-    full_seg_root_kitti12: str | None = None
-    key_obj_root_raw: str | None = None
-    key_obj_root_kitti15: str | None = None
-    key_obj_root_kitti12: str | None = None
-
-
-class SintelKeys(DataConfig):
-    root_sintel: str | None = None
-    root_sintel_raw: str | None = None
-    train_subsplit: sintel.Subsplit = "trainval"
-    val_subsplit: sintel.Subsplit = "trainval"
-    full_seg_root_sintel: str | None = None
-    full_seg_root_sintel_raw: str | None = None
-    key_obj_root_sintel: str | None = None
-    key_obj_root_sintel_raw: str | None = None
-
-
-class KittiConfig(KittiKeys):
-    epoches_raw: Epochs = 100
-    epoches_mv: Epochs = -1
-
-    def epoch_counts(self) -> dict[str, int]:
-        return {"epoches_raw": self.epoches_raw, "epoches_mv": self.epoches_mv}
-
-
-class SintelConfig(SintelKeys):
-    epoches_raw: Epochs = 100
-    epoches_ft: Epochs = -1
-
-    def epoch_counts(self) -> dict[str, int]:
-        return {"epoches_raw": self.epoches_raw, "epoches_ft": self.epoches_ft}
-
-
-class TrainSetConfig(Section):
-    sets: Annotated[tuple[SetName, ...], Field(min_length=1)]
-    epochs: Epochs = -1
-
-
-class SetsConfig(KittiKeys, SintelKeys):
-    train: Annotated[tuple[TrainSetConfig, ...], Field(min_length=1)]
-    validation: tuple[SetName, ...] = ()
-    root_middlebury: str | None = None
-    root_chairs: str | None = None
-    scenes: ScenesConfig = ScenesConfig()
-
-    def epoch_counts(self) -> dict[str, int]:
-        return {f"train.{place}.epochs": train_set.epochs for place, train_set in enumerate(self.train)}
 
 
 @DATASETS.register("sets", SetsConfig)

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tacitflow.config.schema import CollageConfig
+from tacitflow.config.augmentation import CollageConfig
 from tacitflow.datasets.appearance import degrade
 from tacitflow.datasets.batches import Batch
 from tacitflow.datasets.motions import Motion, mapped, placement, random_crease, random_homography, random_waves
 from tacitflow.datasets.outlines import outline
-from tacitflow.losses.occlusion import forward_backward_visibility
+from tacitflow.losses.occlusion import stays_in_view
 from tacitflow.ops.filters import box_mean
-from tacitflow.ops.warp import lands_inside, pixel_grid, sample, warp
+from tacitflow.ops.warp import pixel_grid, sample, warp
 
 
 class Collage(NamedTuple):
@@ -36,7 +36,7 @@ def collage(batch: Batch, forward: Tensor, backward: Tensor, config: CollageConf
     frames = torch.stack([batch.first, batch.second], 1)
     views = []
     for pair, flow, back, rng in zip(frames, flows, opposite, batch.rngs("collage"), strict=True):
-        source = torch.cat([pair, flow, forward_backward_visibility(flow, back) * lands_inside(flow)], dim=1)
+        source = torch.cat([pair, flow, stays_in_view(flow, back)], dim=1)
         for _ in range(config.views):
             view = compose(source, config, rng)
             views.append(view._replace(frames=degrade(view.frames, config.max_noise, rng)))

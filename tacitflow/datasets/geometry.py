@@ -5,7 +5,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from tacitflow.config.schema import DataConfig, GeometryConfig
+from tacitflow.config.augmentation import GeometryConfig
+from tacitflow.config.schema import DataConfig
 from tacitflow.datasets.pairs import Pair
 from tacitflow.utils.errors import InputError
 from tacitflow.utils.frames import Size, resize_frame, show_size

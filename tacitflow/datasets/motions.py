@@ -90,7 +90,10 @@ def placement(start: np.ndarray, end: np.ndarray, zoom: float = 1, angle: float 
 
 
 def mapped(homography: np.ndarray, points: Tensor) -> Tensor:
-    """A 3 x 3 map on N x 2 x H x W points. Points beyond its horizon are sent far away."""
-    of_x, of_y, offset = points.new_tensor(homography.T).view(3, 1, 3, 1, 1)
+    """A 3 x 3 map, or N of them, on N (or 1) x 2 x H x W points. Points beyond its horizon are sent far away.
+
+    It is not a matrix product, which may run in reduced precision.
+    """
+    of_x, of_y, offset = points.new_tensor(homography).reshape(-1, 3, 3, 1, 1).unbind(2)
     result = torch.addcmul(torch.addcmul(offset, of_x, points[:, :1]), of_y, points[:, 1:])
     return result[:, :2] / result[:, 2:].clamp(min=0.1)

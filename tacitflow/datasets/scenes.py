@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from tacitflow.config.schema import Section, Shape
+from tacitflow.config.section import Section, Shape
 from tacitflow.datasets.pairs import Truth
 from tacitflow.datasets.textures import dead_leaves, mixed_texture
 from tacitflow.utils.randomness import keyed_rng

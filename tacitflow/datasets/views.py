@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tacitflow.config.schema import AffineConfig
+from tacitflow.config.augmentation import AffineConfig
 from tacitflow.datasets.geometry import random_window
+from tacitflow.datasets.motions import mapped
 from tacitflow.ops.segments import ids_at, resize_ids
 from tacitflow.ops.warp import pixel_grid, sample
 
@@ -53,11 +54,11 @@ def affine_view(view: View, config: AffineConfig, rngs: Sequence[np.random.Gener
     to_pixels = np.array([[(width - 1) / 2, 0, (width - 1) / 2], [0, (height - 1) / 2, (height - 1) / 2], [0, 0, 1]])
     maps = to_pixels @ np.stack([_draw_maps(config, rng) for rng in rngs], axis=1) @ np.linalg.inv(to_pixels)
     grid = pixel_grid(view.flow)
-    source1, source2 = (_apply(inverse, grid) for inverse in np.linalg.inv(maps))
+    source1, source2 = (mapped(inverse, grid) for inverse in np.linalg.inv(maps))
     frames = torch.stack([sample(view.first, source1), sample(view.second, source2)], dim=1)
     if config.add_noise:
         frames = torch.stack([_add_noise(pair, rng) for pair, rng in zip(frames, rngs, strict=True)])
-    flow = _apply(maps[1], source1 + sample(view.flow, source1)) - grid
+    flow = mapped(maps[1], source1 + sample(view.flow, source1)) - grid
     segments = view.segments
     if segments is not None:
         segments = torch.cat([ids_at(segments[:, :1], source1), ids_at(segments[:, 1:], source2)], dim=1)
@@ -88,12 +89,6 @@ def _draw_maps(config: AffineConfig, rng: np.random.Generator) -> np.ndarray:
         maps.append(maps[-1] if drawn is None else drawn)
     mirror = [-1 if allowed and rng.random() < 0.5 else 1 for allowed in (config.hflip, config.vflip)]
     return np.diag([*mirror, 1]) @ np.stack(maps[1:])
-
-
-def _apply(maps: np.ndarray, points: Tensor) -> Tensor:
-    """N x 3 x 3 maps on N (or 1) x 2 x H x W points. Not a matrix product, which may run in reduced precision."""
-    of_x, of_y, shift = points.new_tensor(maps[:, :2, :, None, None]).unbind(2)
-    return of_x * points[:, :1] + of_y * points[:, 1:] + shift
 
 
 def _add_noise(frames: Tensor, rng: np.random.Generator) -> Tensor:

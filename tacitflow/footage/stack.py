@@ -11,7 +11,7 @@ import numpy as np
 import tifffile
 from pydantic import Field, NonNegativeInt
 
-from tacitflow.config.schema import Section
+from tacitflow.config.section import Section
 from tacitflow.footage.clip import Clip
 from tacitflow.utils import storage
 from tacitflow.utils.errors import InputError

@@ -12,13 +12,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tacitflow.models.network import Flows
+from tacitflow.models.tacit import PRESETS, Tacit
 from tacitflow.models.weights import BUILT_IN, Weights, read_weights
 from tacitflow.ops.segments import resize_ids
 from tacitflow.ops.warp import resize_flow
 from tacitflow.segments.choice import Remembering
 from tacitflow.segments.masks import numbered
 from tacitflow.utils.devices import pick_device
-from tacitflow.utils.errors import InputError
+from tacitflow.utils.errors import InputError, suggest
 from tacitflow.utils.frames import Size, as_frames, resize_frame, to_array, to_tensor
 
 Estimate = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -130,15 +131,24 @@ def load(
     size: Size | Literal["native"] | None = None,
     device: str | torch.device | None = None,
     segmenter: str | None = None,
+    preset: str = "default",
 ) -> FlowEstimator:
     """Open a weights file, an UnSAMFlow checkpoint or a run folder (its best weights), by path or URL.
 
     With no weights, the built-in model. The network runs at `size` (height, width), or at the frames' own size for
     "native". The default is the size that the weights were validated at, if they name one, or else the frames' own.
     A model that needs segments makes them with `segmenter`, or with the kind that it was trained with.
+    A `preset` of "fast" or "best" trades a `tacit` network's time against its error.
     """
+    if preset not in PRESETS:
+        raise InputError(f"There is no preset '{preset}'; {suggest(str(preset), PRESETS)}")
     if size is not None and size != "native" and not (len(size) == 2 and min(size) > 0):
         raise InputError(f"The size must be (height, width) or 'native', not {size}.")
     chosen, opened = pick_device(device), read_weights(BUILT_IN if weights is None else os.fspath(weights))
     shape = None if size == "native" else (size[0], size[1]) if size else opened.test_shape
-    return estimator_of(replace(opened, test_shape=shape), chosen, segmenter)
+    estimator = estimator_of(replace(opened, test_shape=shape), chosen, segmenter)
+    if isinstance(estimator.module.network, Tacit):
+        estimator.module.network.preset = PRESETS[preset]
+    elif preset != "default":
+        raise InputError(f"Presets are for tacit models, but {opened.source} is a {opened.config.type}; set its size.")
+    return estimator

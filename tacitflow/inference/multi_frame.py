@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tacitflow.config.schema import MultiFrameConfig
-from tacitflow.losses.occlusion import forward_backward_visibility, unless_collapsed
-from tacitflow.ops.warp import lands_inside, pixel_grid
+from tacitflow.config.augmentation import MultiFrameConfig
+from tacitflow.losses.occlusion import stays_in_view, unless_collapsed
+from tacitflow.ops.warp import pixel_grid
 from tacitflow.utils.frames import to_array, to_tensor
 
 WIDTH = 16
@@ -23,7 +23,7 @@ def label_flow(
 
     def seen(flows: list[np.ndarray]) -> tuple[Tensor, Tensor]:
         flow, opposite = (to_tensor(each)[None].to(device) for each in flows)
-        visible = forward_backward_visibility(flow, opposite) * lands_inside(flow)
+        visible = stays_in_view(flow, opposite)
         return flow, unless_collapsed(visible, config.min_visibility) > 0
 
     flow, known = seen(onward)

@@ -7,8 +7,8 @@ import numpy as np
 
 from tacitflow.inference.estimator import Estimate, both_ways
 from tacitflow.inference.evaluate import Example
-from tacitflow.losses.occlusion import forward_backward_visibility
-from tacitflow.ops.warp import lands_inside, warp
+from tacitflow.losses.occlusion import stays_in_view
+from tacitflow.ops.warp import warp
 from tacitflow.utils.colour_wheel import colour_flow, colour_scale
 from tacitflow.utils.frames import to_array, to_tensor
 
@@ -48,8 +48,7 @@ def example_pictures(estimate: Estimate, example: Example) -> Pictures:
 
 def visibility(forward: np.ndarray, backward: np.ndarray) -> np.ndarray:
     """H x W x 1: whether a pixel of frame 1 shows in frame 2, by the forward-backward check."""
-    flow, back = to_tensor(forward)[None], to_tensor(backward)[None]
-    return to_array((forward_backward_visibility(flow, back) * lands_inside(flow))[0])
+    return to_array(stays_in_view(to_tensor(forward)[None], to_tensor(backward)[None])[0])
 
 
 def contact_sheet(rows: Sequence[Pictures]) -> np.ndarray:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tacitflow.ops.warp import splat_ones, warp
+from tacitflow.ops.warp import lands_inside, splat_ones, warp
 
 
 @torch.no_grad()
@@ -20,6 +20,11 @@ def forward_backward_visibility(flow: Tensor, opposite: Tensor) -> Tensor:
     mismatch = (flow + back).square().sum(1, keepdim=True)
     allowed = 0.01 * (flow.square() + back.square()).sum(1, keepdim=True) + 0.5
     return (mismatch <= allowed).to(back.dtype)
+
+
+def stays_in_view(flow: Tensor, opposite: Tensor) -> Tensor:
+    """The same, and never where the flow leaves the frame."""
+    return forward_backward_visibility(flow, opposite) * lands_inside(flow)
 
 
 def unless_collapsed(visible: Tensor, least: float) -> Tensor:

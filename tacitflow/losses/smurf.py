@@ -10,7 +10,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from tacitflow.config.registry import LOSSES
-from tacitflow.config.schema import Need, Share
+from tacitflow.config.schema import Need
+from tacitflow.config.section import Share
 from tacitflow.losses.objective import Context, Verdict, both_directions, sample_mean
 from tacitflow.losses.occlusion import forward_backward_visibility, unless_collapsed
 from tacitflow.losses.smoothness import SmoothnessConfig

@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat, model_validator
 from torch import Tensor
 
 from tacitflow.config.registry import LOSSES
-from tacitflow.config.schema import Share
+from tacitflow.config.section import Share
 from tacitflow.losses.objective import Context, Verdict, both_directions
 from tacitflow.losses.occlusion import forward_backward_visibility, range_map_visibility, unless_collapsed
 from tacitflow.losses.photometric import census_term, l1_term, ncc_term, ssim_term

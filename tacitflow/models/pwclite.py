@@ -12,6 +12,7 @@ from tacitflow.config.schema import ModelConfig
 from tacitflow.models.network import Flows
 from tacitflow.ops import convolution
 from tacitflow.ops.correlation import correlation
+from tacitflow.ops.layout import channels_last, swap
 from tacitflow.ops.segments import adjacency, boundaries, segment_max
 from tacitflow.ops.twins import plain_selected
 from tacitflow.ops.upsample import bilinear_upsample, convex_upsample
@@ -125,7 +126,7 @@ class PWCLite(nn.Module):
             return [list(map(pick, level)) for level in zip(*kinds, strict=True)]
 
         if both_ways and not plain_selected():
-            flows = self.decode(each_level(lambda x: x), each_level(lambda x: x.roll(batch, dims=0)), height, width)
+            flows = self.decode(each_level(lambda x: x), each_level(swap), height, width)
             return Flows([flow[:batch] for flow in flows], [flow[batch:] for flow in flows])
         ones, twos = each_level(lambda x: x[:batch]), each_level(lambda x: x[batch:])
         return Flows(
@@ -169,8 +170,7 @@ class PWCLite(nn.Module):
 
 
 def _lay_out(x: Tensor) -> Tensor:
-    """Channels last, which convolutions keep, and in which they need no reordering of their input."""
-    return x if plain_selected() else x.contiguous(memory_format=torch.channels_last)
+    return x if plain_selected() else channels_last(x)
 
 
 def _standardize(features: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from tacitflow.config.schema import ModelConfig
 from tacitflow.models.network import Flows
 from tacitflow.ops.convolution import Conv
 from tacitflow.ops.cost_pyramid import AllPairs, OnDemand
+from tacitflow.ops.layout import channels_last, swap
 from tacitflow.ops.upsample import bilinear_upsample, convex_upsample
 from tacitflow.ops.warp import full_precision, pixel_grid
 
@@ -105,7 +106,7 @@ class _Update(nn.Module):
 
     def forward(self, hidden: Tensor, context: Tensor, costs: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
         """The new hidden state, and the change of the flow."""
-        flow = flow.contiguous(memory_format=torch.channels_last)
+        flow = channels_last(flow)
         motion = self.on_both(torch.cat([self.on_costs(costs), self.on_flow(flow)], dim=1))
         inputs = torch.cat([context, motion, flow], dim=1)
         for gru in self.grus:
@@ -133,9 +134,9 @@ class Raft(nn.Module):
         count, _, height, width = first.shape
         more_rows, more_columns = (max(-side % STRIDE, 2 * STRIDE - side) for side in (height, width))
         frames = F.pad(2 * torch.cat([first, second]) - 1, (0, more_columns, 0, more_rows), mode="replicate")
-        frames, wanted = frames.contiguous(memory_format=torch.channels_last), slice(None if both_ways else count)
+        frames, wanted = channels_last(frames), slice(None if both_ways else count)
         features = self.features(frames)
-        costs = self.costs(features[wanted], torch.cat(features.chunk(2)[::-1])[wanted])
+        costs = self.costs(features[wanted], swap(features)[wanted])
         hidden, context = self.context(frames[wanted]).split([self.sizes.hidden, self.sizes.context], dim=1)
         hidden, context = hidden.tanh(), context.relu()
 

@@ -9,7 +9,8 @@ from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 
 from tacitflow.config.checking import check_section
-from tacitflow.config.schema import CLASSICAL, SAM, ModelConfig, Shape
+from tacitflow.config.schema import CLASSICAL, SAM, ModelConfig
+from tacitflow.config.section import Shape
 from tacitflow.models.network import get_model
 from tacitflow.models.upstream import is_torch_file, read_upstream
 from tacitflow.utils import storage

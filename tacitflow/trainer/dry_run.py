@@ -14,7 +14,7 @@ from tacitflow.inference.estimator import estimator_of
 from tacitflow.trainer.job import Job
 from tacitflow.trainer.labelling import label_pairs
 from tacitflow.trainer.learner import Learner
-from tacitflow.trainer.reporting import phase_label, show_overview, show_peaks
+from tacitflow.trainer.overview import phase_label, show_overview, show_peaks
 from tacitflow.utils.devices import peak_bytes
 from tacitflow.utils.ranks import Ranks
 

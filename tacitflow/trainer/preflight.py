@@ -6,7 +6,8 @@ from functools import partial
 
 from torch import nn
 
-from tacitflow.config.schema import DataConfig, GeometryConfig
+from tacitflow.config.augmentation import GeometryConfig
+from tacitflow.config.schema import DataConfig
 from tacitflow.config.stages import Config, Phase, plan_phases, skipping_set
 from tacitflow.datasets.geometry import CropTooLarge, prepare_pair
 from tacitflow.datasets.overlap import shared_frames
@@ -104,10 +105,7 @@ def _read_segments(source: SegmentSource, objects: bool, config: DataConfig, pai
 
 def untaught_uncertainty(config: Config) -> list[str]:
     trains = [phase.config.train for phase in plan_phases(config)]
-    taught = any(
-        each.w_uncertainty and (each.self_supervision or (each.w_ar and (each.run_atst or each.run_ot or each.pastes)))
-        for each in trains
-    )
+    taught = any(each.w_uncertainty and (each.self_supervision or each.has_lessons) for each in trains)
     warning = "model.uncertainty is learnt from self-teaching passes, and no stage has one with a w_uncertainty."
     return [warning] if getattr(config.model, "uncertainty", False) and not taught else []
 

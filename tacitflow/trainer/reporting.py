@@ -1,4 +1,4 @@
-"""What the user sees of a run, in the terminal and in TensorBoard."""
+"""What the user sees of a run as it goes, in the terminal and in TensorBoard."""
 
 import errno
 import logging
@@ -14,9 +14,9 @@ from tacitflow.datasets.pairs import PairSet
 from tacitflow.inference.estimator import Estimate, load
 from tacitflow.inference.evaluate import Scores, on_pair, read_example
 from tacitflow.inference.pictures import Pictures, contact_sheet, example_pictures, pair_pictures
-from tacitflow.ops.paths import prepare_kernels
 from tacitflow.trainer.checkpoints import Checkpoint, RunState
 from tacitflow.trainer.job import Job
+from tacitflow.trainer.overview import phase_label, show_overview, show_peaks
 from tacitflow.trainer.records import Records, open_records
 from tacitflow.trainer.run_folder import PREVIEW
 from tacitflow.trainer.saving import Saver
@@ -24,7 +24,7 @@ from tacitflow.trainer.staged import Outcome
 from tacitflow.trainer.step import StepReport
 from tacitflow.utils.console import Meter
 from tacitflow.utils.errors import InputError, TrainingStopped
-from tacitflow.utils.frames import encode_picture, show_size, to_array
+from tacitflow.utils.frames import encode_picture, to_array
 from tacitflow.utils.outbox import open_outbox
 from tacitflow.utils.ranks import Ranks
 
@@ -41,48 +41,6 @@ class Pace(NamedTuple):
     wait: float  # seconds, for the data
     seconds: float  # of train.minutes that are spent
     ends_phase: bool
-
-
-def phase_label(job: Job, phase: Phase) -> str:
-    return f"{phase.stage} on {job.train_sets[phase.train_set].name}"
-
-
-def show_peaks(peaks: Sequence[int]) -> str:
-    return f"peak memory {' / '.join(f'{peak / 1e6:,.0f}' for peak in peaks)} MB" + " by rank" * (len(peaks) > 1)
-
-
-def show_overview(job: Job, ranks: Ranks) -> None:
-    config, parallel, train = job.config, job.config.parallel, job.config.train
-    numbers = sum(tensor.numel() for tensor in job.start.weights.tensors.values())
-    ways = {
-        f"{ranks.count} process{'es' * (ranks.count > 1)}": True,
-        f"batch {train.batch_size}": True,
-        parallel.strategy: ranks.data_count > 1 or parallel.offload,
-        "offload": parallel.offload,
-        f"tensor {parallel.tensor}": parallel.tensor > 1,
-        f"accumulate {train.accumulate}": (train.accumulate or 1) > 1,
-        train.precision: train.precision != "fp32",
-        "activation checkpointing": train.activation_checkpointing,
-    }
-    log.info("run       %s", job.folder.url or "none: this is a dry run")
-    log.info("device    %s, %s", ranks.device.type, ", ".join(way for way, used in ways.items() if used))
-    compiled = {"off": "", "on": ", torch.compile", "cuda_graphs": ", torch.compile with CUDA graphs"}[train.compile]
-    log.info("path      %s%s", "plain" if train.plain_ops else prepare_kernels(ranks.device), compiled)
-    log.info("model     %s, %s parameters", config.model.type, f"{numbers:,}")
-    if job.start.state.step:
-        log.info("from      step %d, %s", job.start.state.step, job.start.weights.source)
-    for place, each in job.train_sets.items():
-        size, note = show_size(job.frame_sizes[place]), f" ({each.note})" if each.note else ""
-        log.info("train     %s: %s pairs at %s%s", each.name, f"{len(each.pairs):,}", size, note)
-    for each in job.validation:
-        note = "" if each.labelled else ", without ground truth"
-        log.info("validate  %s: %s pairs%s", each.name, f"{len(each.pairs):,}", note)
-    for phase in job.phases:
-        length = f"{phase.steps.start + 1:,} to {phase.steps.stop:,}"
-        length = f"for {train.minutes:g} minutes" if train.minutes else length
-        log.info("steps     %s: %s", length, phase_label(job, phase))
-    for warning in job.warnings:
-        log.warning("%s", warning)
 
 
 class Reporter:

@@ -14,7 +14,7 @@ from tacitflow.config.schema import CLASSICAL
 from tacitflow.config.stages import Config
 from tacitflow.datasets.footage import FootageConfig
 from tacitflow.datasets.layouts import is_placeholder
-from tacitflow.models.weights import BUILT_IN
+from tacitflow.models.weights import BUILT_IN, read_weights
 from tacitflow.trainer.checkpoints import Checkpoint, read_checkpoint
 from tacitflow.trainer.run_folder import RunFolder
 from tacitflow.utils import storage
@@ -91,6 +91,7 @@ def find_origin(request: Request, device_type: str) -> Origin:
         if parent:  # the fork's own config lies over these
             data = check_config(parent.config_layers()).data
             layers.insert(0, keyed_layer(parent.url, {"data.root": data.root, "data.segments": data.segments}))
+        layers += _inherited(check_config(_with_options(layers, request, None)), parent)
         layers = _with_options(layers, request, device_type if request.debug else None)
 
     forks = request.changes_config or choice is not None or exact not in (None, parent)
@@ -120,6 +121,18 @@ def _with_options(layers: list[Layer], request: Request, debug_device: str | Non
     if debug_device:
         layers += [debug_layer(check_config(layers), debug_device), *options]
     return [*layers, _anchored(check_config(layers))]
+
+
+def _inherited(config: Config, parent: RunFolder | None) -> list[Layer]:
+    """The model's keys that follow the run or the weights that a job starts from."""
+    keys, weights = config.model.inherited_keys, config.train.pretrained_model
+    if keys and parent:
+        source, model = parent.url, check_config(parent.config_layers()).model
+    elif keys and weights:
+        source, model = weights, read_weights(weights).config
+    else:
+        return []
+    return [keyed_layer(source, {f"model.{key}": value for key, value in model if key in keys})]
 
 
 def _anchored(config: Config) -> Layer:

@@ -2,7 +2,7 @@
 
 import math
 
-from tacitflow.config.schema import CosineConfig, ExponentialConfig, OneCycleConfig
+from tacitflow.config.schedules import CosineConfig, ExponentialConfig, OneCycleConfig
 from tacitflow.config.stages import Phase
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tacitflow.config.augmentation import CollageConfig, SelfSupervisionConfig
 from tacitflow.config.registry import TRAINERS
-from tacitflow.config.schema import CollageConfig, SelfSupervisionConfig
 from tacitflow.config.stages import Config
 from tacitflow.datasets.appearance import change_appearance
 from tacitflow.datasets.batches import Batch
@@ -96,7 +96,7 @@ class StagedTrainer:
     def lessons(self, batch: Batch, flow: Tensor, visible: Tensor) -> Iterator[tuple[str, View]]:
         """The stage's self-teaching passes: harder views, each with the flow that it should give."""
         train = self.config.train
-        if not (train.w_ar and (train.run_atst or train.run_ot or train.pastes)):
+        if not train.has_lessons:
             return
         first, second = self.disguised((batch.first, batch.second), batch)
         view = View(first, second, flow, visible, batch.segments)

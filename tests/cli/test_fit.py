@@ -20,7 +20,7 @@ def clip(tmp_path):
 
 def assert_built_in(path):
     """With a smoother that changes nothing."""
-    idle = {f"smoother.{name}": tensor for name, tensor in Smoother().state_dict().items()}
+    idle = {f"smoother.{name}": tensor for name, tensor in Smoother(bands=4).state_dict().items()}
     assert_identical(read_weights(str(path)).tensors, read_weights(BUILT_IN).tensors | idle)
 
 

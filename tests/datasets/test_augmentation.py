@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 
-from tacitflow.config.schema import AffineConfig, AppearanceConfig
+from tacitflow.config.augmentation import AffineConfig, AppearanceConfig
 from tacitflow.datasets.appearance import blur, change_appearance, shift_hue
 from tacitflow.datasets.scenes import Scene, ScenesConfig
 from tacitflow.datasets.views import View, affine_view, crop_view

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from tacitflow.config.schema import CollageConfig
+from tacitflow.config.augmentation import CollageConfig
 from tacitflow.datasets.appearance import blur
 from tacitflow.datasets.batches import Batch
 from tacitflow.datasets.collage import collage, compose

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from tacitflow.config.schema import AffineConfig, DataConfig, GeometryConfig
+from tacitflow.config.augmentation import AffineConfig, GeometryConfig
+from tacitflow.config.schema import DataConfig
 from tacitflow.datasets.geometry import prepare_pair
 from tacitflow.datasets.objects import ObjectCache, cut_out, paste_objects
 from tacitflow.datasets.scenes import Scene, ScenesConfig

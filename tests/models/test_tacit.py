@@ -6,10 +6,12 @@ import torch
 import tacitflow
 from tacitflow.inference.estimator import both_ways
 from tacitflow.models.network import get_model
-from tacitflow.models.tacit import TacitConfig
+from tacitflow.models.tacit import PRESETS, TacitConfig
 from tacitflow.ops.twins import plain_twins
-from tests.clips import panning
-from tests.support import options, scene_tensors, validation_lines
+from tacitflow.utils.errors import InputError
+from tests.clips import panning, write_frames
+from tests.released.test_formats import TACIT
+from tests.support import PLUGIN, options, scene_tensors, validation_lines
 
 
 @pytest.fixture(scope="module")
@@ -81,8 +83,9 @@ def test_half_precision_stays_close_on_wide_frames(builtin):
     assert (rough - exact)[..., 1000:].norm(dim=1).mean() < 0.05
 
 
-def test_the_fast_path_agrees_with_the_plain_one(builtin):
-    model = tacitflow.load(device="cpu").module.network.double()
+@pytest.mark.parametrize("weights", [None, TACIT])
+def test_the_fast_path_agrees_with_the_plain_one(weights):
+    model = tacitflow.load(weights, device="cpu").module.network.double()
     first, second = (frame.double() for frame in scene_tensors(size=(48, 64))[:2])
 
     def flows_and_gradients(plain):
@@ -94,9 +97,49 @@ def test_the_fast_path_agrees_with_the_plain_one(builtin):
     torch.testing.assert_close(flows_and_gradients(False), flows_and_gradients(True), rtol=1e-4, atol=1e-5)
 
 
+def test_the_c_kernels_give_the_plain_flow(builtin):
+    first, second = scene_tensors(size=(75, 110))[:2]
+    with plain_twins():
+        plain = builtin.module(first, second)
+    assert (builtin.module(first, second) - plain).norm(dim=1).mean() < 1e-3
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("size", [(17, 33), (75, 90), (131, 197)])
+def test_every_preset_follows_motion_both_ways(preset, size):
+    frames = panning(2, size, (2.5, -1)).astype(np.float32) / 255
+    forward, backward = both_ways(tacitflow.load(preset=preset), *frames)
+    for flow in (forward, -backward):
+        assert np.median(np.linalg.norm(flow - (2.5, -1), axis=-1)) < 0.15
+
+
+def test_slower_presets_make_less_error():
+    scenes = [scene_tensors(number, size=(128, 160), max_shift=12) for number in range(4)]
+    first, second, truth, _ = map(torch.cat, zip(*scenes, strict=True))
+    with torch.no_grad():
+        flows = [tacitflow.load(preset=name, device="cpu").module(first, second) for name in PRESETS]
+    fast, default, best = ((flow - truth).norm(dim=1).mean() for flow in flows)
+    assert best < default < fast
+
+
+def test_the_flag_picks_the_preset(command, tmp_path):
+    frames = panning(2, (100, 120))
+    path = command("predict", write_frames(tmp_path / "in", frames), "-o", "flow.npy", "--preset", "fast").folder
+    np.testing.assert_allclose(np.load(path), tacitflow.load(preset="fast")(*frames), atol=1e-4)
+    assert np.abs(np.load(path) - tacitflow.load()(*frames)).max() > 0.01
+
+
+def test_a_preset_that_cannot_be_had_is_explained(command, tiny):
+    with pytest.raises(InputError, match="did you mean 'fast'"):
+        tacitflow.load(preset="faster")
+    assert "for tacit models" in command("export", "-m", tiny().folder, "--preset", "fast", *PLUGIN).refusal()
+
+
+@pytest.mark.parametrize("generation", [1, 2])
 @pytest.mark.parametrize("size", ["small", "medium", "large"])
-def test_no_tensor_is_made_on_a_default_device(size):
-    model, (first, second, *_) = get_model(TacitConfig(type="tacit", size=size)), scene_tensors(size=(32, 48))
+def test_no_tensor_is_made_on_a_default_device(size, generation):
+    model = get_model(TacitConfig(type="tacit", size=size, generation=generation))
+    first, second = scene_tensors(size=(32, 48))[:2]
     with torch.device("meta"):
         assert model(first, second, both_ways=True).backward[0].isfinite().all()
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from tacitflow.config.schema import AppearanceConfig
+from tacitflow.config.augmentation import AppearanceConfig
 from tacitflow.datasets.appearance import change_appearance
 from tacitflow.ops.candidates import Candidate, along_axes, along_diagonals, carried_on, choose, match_along
 from tacitflow.ops.census import census_distance

@@ -4,14 +4,17 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
+import tacitflow
 from tacitflow.models.weights import read_weights
 from tacitflow.utils.tensor_files import encode_tensors
-from tests.support import PLUGIN, step_lines
+from tests.support import PLUGIN, options, step_lines
 
 VERSION_1 = Path(__file__).parent / "version_1"
+TACIT = VERSION_1 / "tacit_run/checkpoints/step_00000001.safetensors"  # the first built-in model, with a smoother
 
 
 def test_a_version_1_run_goes_on_to_the_weights_that_it_would_have_reached(command, tmp_path):
@@ -29,3 +32,18 @@ def test_version_1_names_of_pwclites_tensors_still_load(tmp_path):
     (tmp_path / "weights").write_bytes(encode_tensors(tensors, {"format_version": 1, "model": saved["model"]}))
     for parameter in read_weights(str(tmp_path / "weights")).build().parameters():
         assert parameter.mean().item() == pytest.approx(0.5)
+
+
+def test_first_generation_tacit_weights_give_the_flow_that_they_gave():
+    saved, estimate = np.load(VERSION_1 / "tacit_flow.npz"), tacitflow.load(TACIT, device="cpu")
+    np.testing.assert_allclose(estimate(*saved["frames"]), saved["flow"], atol=1e-3)
+    np.testing.assert_allclose(estimate(*saved["frames"][:, :17, :33]), saved["tiny"], atol=1e-3)
+
+
+def test_a_first_generation_run_resumes_and_todays_recipes_go_on_from_it(command, tmp_path):
+    run = command("--resume", shutil.copytree(VERSION_1 / "tacit_run", tmp_path / "run")).folder
+    assert list(step_lines(run)) == [1, 2]
+    short = options("model.smoother=true", "train.epoch_num=1", "train.epoch_size=3", "train.collage.size=[32,32]")
+    for start in ("--resume", "-m"):
+        folder = command("-c", "tacit", start, run, *short, *options("data.scenes.val_count=1")).folder
+        assert read_weights(str(folder)).config.generation == 1

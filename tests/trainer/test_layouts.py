@@ -52,7 +52,7 @@ MODELS = {
         *SHORT,
     ),
     "tacit": (
-        *("model.type=tacit", "model.smoother=true", "train.optim=muon"),
+        *("model.type=tacit", "model.generation=2", "model.smoother=true", "train.optim=muon"),
         'train.collage={"size": [32, 32], "views": 1}',
         *SHORT,
     ),

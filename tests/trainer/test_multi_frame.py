@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tacitflow.config.schema import MultiFrameConfig
+from tacitflow.config.augmentation import MultiFrameConfig
 from tacitflow.inference.multi_frame import label_flow
 from tacitflow.utils.flow_files import read_flow
 from tests.clips import panning, write_frames

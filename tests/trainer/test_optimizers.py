@@ -2,7 +2,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tacitflow.config.schema import TORCH_OPTIMIZERS, OneCycleConfig, TrainConfig
+from tacitflow.config.schedules import OneCycleConfig
+from tacitflow.config.schema import TORCH_OPTIMIZERS, TrainConfig
 from tacitflow.config.stages import plan_phases
 from tacitflow.trainer.optimizers import make_optimizer, tune
 from tacitflow.trainer.schedules import one_cycle, rate_and_momentum

@@ -6,12 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, FilterBank, Level, last, swap
+from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, FilterBank, Level
 from tacitflow.ops.candidates import Candidate, along_axes, carried_on, match_along, neighbours
 from tacitflow.ops.census import to_grey
 from tacitflow.ops.convolution import Conv
 from tacitflow.ops.correlation import correlation
 from tacitflow.ops.filters import box_mean, double, local_mean, pad_to_even
+from tacitflow.ops.layout import channels_last, swap
 from tacitflow.ops.vectors import dot, soft_argmax, unit
 from tacitflow.ops.warp import lands_inside, warp
 
@@ -41,12 +42,12 @@ class Matcher(nn.Module):
     def level(self, image: Tensor, colour: Tensor) -> Level:
         features, hidden, strength = self.encode(image)
         context = torch.cat([self.describe(hidden), strength.log() / 2], dim=1)
-        probes = unit(last(features[:, :8].detach()), 0.01)[0]
+        probes = unit(channels_last(features[:, :8].detach()), 0.01)[0]
         return Level(swap(image), swap(colour), features, context, probes, swap(probes))
 
     def forward(self, level: Level, flow: Tensor, opposite: Tensor, state: Tensor, wide: bool) -> tuple[Tensor, Tensor]:
         inside = lands_inside(flow)
-        warped = last(warp(level.other, 2 * double(flow, level.other.shape[-2:])))
+        warped = channels_last(warp(level.other, 2 * double(flow, level.other.shape[-2:])))
         costs = correlation(FEATURES * level.features, self.encode(warped)[0] * inside, RADIUS)
         step, peak = soft_argmax(self.sharpness * box_mean(costs, 3), 15)
         certainty = [peak[:, :3].asinh(), peak[:, 3:] / self.sharpness.detach()]
@@ -85,13 +86,13 @@ class Polisher(nn.Module):
         greys, flow = to_grey(pyramid[0]), 2 * double(flow, pyramid[1].shape[-2:])
         grey, other, inside = greys[: len(flow)], swap(greys)[: len(flow)], lands_inside(flow)
         warped = warp(other, 2 * double(flow, other.shape[-2:]))
-        (ours, strength), (theirs, _) = (unit(last(self.bank(image)), FAINT) for image in (grey, warped))
+        (ours, strength), (theirs, _) = (unit(channels_last(self.bank(image)), FAINT) for image in (grey, warped))
         along_x, along_y = self.slopes(grey)
         gap, scale = ours - theirs, 2 / strength
         products = [dot(along_x, along_x), dot(along_y, along_y), dot(along_x, along_y)]
         terms = [product * scale**2 for product in products] + [dot(gap, each) * scale for each in (along_x, along_y)]
         misfit = dot(gap, gap)
-        equations = last(torch.cat(terms, dim=1) * (inside / (1 + 4 * misfit.detach())))
+        equations = channels_last(torch.cat(terms, dim=1) * (inside / (1 + 4 * misfit.detach())))
         steps = [_solve(box_mean(equations, side)) for side in self.WINDOWS]
 
         shape = [(2 * (flow - local_mean(flow, side))).asinh() for side in (3, 7)]
@@ -105,8 +106,8 @@ class Polisher(nn.Module):
     def slopes(self, image: Tensor) -> tuple[Tensor, Tensor]:
         """How the bank's responses change when its filters move one pixel to the right, and down."""
         kernels, padded = F.pad(self.bank.kernels(), [1] * 4), pad_to_even(image, 3)
-        along_x, along_y = (last(kernels.roll(1, dim) - kernels.roll(-1, dim)) / 2 for dim in (3, 2))
-        return last(F.conv2d(padded, along_x, stride=2)), last(F.conv2d(padded, along_y, stride=2))
+        along_x, along_y = (channels_last(kernels.roll(1, dim) - kernels.roll(-1, dim)) / 2 for dim in (3, 2))
+        return channels_last(F.conv2d(padded, along_x, stride=2)), channels_last(F.conv2d(padded, along_y, stride=2))
 
 
 def _solve(equations: Tensor) -> Tensor:

@@ -4,11 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, FilterBank, Level, squash, swap
+from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, FilterBank, Level, squash
 from tacitflow.ops.candidates import Candidate, along_axes, along_diagonals, carried_on, choose, match_along
 from tacitflow.ops.convolution import Conv
 from tacitflow.ops.correlation import correlation
 from tacitflow.ops.filters import box_mean, double, local_mean
+from tacitflow.ops.layout import swap
 from tacitflow.ops.vectors import soft_argmax, unit
 from tacitflow.ops.warp import lands_inside, warp
 
@@ -57,7 +58,9 @@ class Matcher(nn.Module):
         mismatch = flow + warp(opposite, flow)
         change = (torch.cat([strength, colour], dim=1) - level.context[:, -4:]) * inside
         raw = torch.cat([peak, *(2 * (flow - local_mean(flow, side)) for side in (3, 9)), mismatch], dim=1)
-        clues = torch.cat([step, leap / 4, lead, squash(raw), 2 * change, unit(mismatch, 0.1)[1].log() / 2, inside], dim=1)
+        clues = torch.cat(
+            [step, leap / 4, lead, squash(raw), 2 * change, unit(mismatch, 0.1)[1].log() / 2, inside], dim=1
+        )
         head, hidden = self.decoder([costs, level.context, state, clues])
 
         gate, leaps, residual, logits, tested, trust, look = head.split(self.HEAD, dim=1)

@@ -4,7 +4,6 @@ One matcher serves every level, up to a quarter of the frames' size, so what it 
 large motion. It never sees the flow itself, only how it varies, so all speeds are treated alike.
 """
 
-from itertools import pairwise
 from typing import Annotated, ClassVar, Literal
 
 import torch
@@ -18,9 +17,11 @@ from tacitflow.models.network import Flows
 from tacitflow.models.smoother import Smoother
 from tacitflow.models.tacit import first_generation
 from tacitflow.models.tacit.matcher import Matcher
-from tacitflow.models.tacit.parts import Level, last, swap
+from tacitflow.models.tacit.parts import Level
+from tacitflow.models.tacit.presets import PRESETS, Preset
 from tacitflow.models.tacit.refiner import Refiner
 from tacitflow.ops.filters import double, halve
+from tacitflow.ops.layout import channels_last, swap
 
 SMALLEST_GRID = 6  # cells on the shorter side of the coarsest level
 TINY = 48  # pixels; frames with a shorter side leave the matcher too few cells, and are enlarged outside training
@@ -36,6 +37,7 @@ class TacitConfig(ModelConfig):
     smoother: bool = False
 
     free_keys: ClassVar = ("passes", "test_passes", "smoother")
+    inherited_keys: ClassVar = ("generation",)
     optional_parts: ClassVar = ("smoother.",)
 
 
@@ -47,41 +49,52 @@ class Tacit(nn.Module):
         self.matcher = first_generation.Matcher(config.size) if first else Matcher(config.size)
         self.polisher = first_generation.Polisher() if first else Refiner()
         self.smoother = Smoother(bands=3 if first else 4) if config.smoother else nn.Identity()
+        self.preset = PRESETS["default"]
 
     def forward(self, first: Tensor, second: Tensor, both_ways: bool = False) -> Flows:
         """The answer, then every estimate on the way to it, from the last to the first."""
         count, frames = len(first), _standardize(first, second)
+        wanted, preset = (1 + both_ways) * count, Preset() if self.training else self.preset
+        if not self.training and min(frames.shape[-2:]) * min(preset.zoom, 1) < TINY:
+            preset = preset._replace(zoom=3 if min(frames.shape[-2:]) < TINY else 1)
+        flow, *earlier = self._estimates(frames, wanted, preset)
+        for axes in preset.mirrors:
+            signs = flow.new_tensor([-1 if axis in axes else 1 for axis in (3, 2)]).view(1, 2, 1, 1)
+            flow = flow + signs * self._estimates(frames.flip(axes), wanted, preset)[0].flip(axes)
         # 1, except for a blank pair, where the network would answer with its biases.
         contrast = frames.detach().square().mean(dim=(1, 2, 3), keepdim=True)
-        contrast = (contrast + swap(contrast)) / 2
-        tiny = not self.training and min(frames.shape[-2:]) < TINY
-        if tiny:
-            frames = F.interpolate(frames, scale_factor=3, mode="bicubic")
-        pyramid = [last(frames)]
+        estimates = [(contrast + swap(contrast))[:wanted] / (2 + 2 * len(preset.mirrors)) * flow, *earlier]
+        return Flows([each[:count] for each in estimates], [each[count:] for each in estimates] if both_ways else ())
+
+    def _estimates(self, frames: Tensor, wanted: int, preset: Preset) -> list[Tensor]:
+        size, zoom = frames.shape[-2:], preset.zoom
+        if zoom != 1:
+            frames = halve(frames) if zoom < 1 else F.interpolate(frames, scale_factor=zoom, mode="bicubic")
+        pyramid = [channels_last(frames)]
         while len(pyramid) < 3 or min(pyramid[-2].shape[-2:]) > 4 * (SMALLEST_GRID - 1):
             pyramid.append(halve(pyramid[-1]))
 
-        coarse, state = self._match(pyramid[1:], 2 * count if both_ways else count)
+        coarse, state = self._match(pyramid[1:], wanted, preset.passes)
         flow, *finer = self.polisher(pyramid, coarse[0].detach(), state)
         flow = self.smoother(flow)
         if self.config.generation == 1:
             flow = 2 * double(flow, frames.shape[-2:])
-        flow = contrast[: len(flow)] * flow
-        estimates = [F.avg_pool2d(flow, 3) / 3 if tiny else flow, *finer, *coarse]
-        return Flows([each[:count] for each in estimates], [each[count:] for each in estimates] if both_ways else ())
+        if zoom != 1:
+            flow = (double(flow, size) if zoom < 1 else F.avg_pool2d(flow, int(zoom))) / zoom
+        return [flow, *finer, *coarse]
 
-    def _match(self, pyramid: list[Tensor], wanted: int) -> tuple[list[Tensor], Tensor]:
+    def _match(self, pyramid: list[Tensor], wanted: int, finest: tuple[int, ...]) -> tuple[list[Tensor], Tensor]:
         """The result of each pass, the last one first, and the state that it left."""
-        passes = self.config.passes if self.training else self.config.test_passes
+        passes = [*finest, *[self.config.passes if self.training else self.config.test_passes] * len(pyramid)]
         estimates: list[Tensor] = []
-        for image, halved in reversed(list(pairwise(pyramid))):
-            level = self.matcher.level(image, halved)
+        for depth in reversed(range(len(pyramid) - 1)):
+            level = self.matcher.level(*pyramid[depth : depth + 2])
             size = level.features.shape[-2:]
             if not estimates:
-                flow, state = (image.new_zeros(len(image), channels, *size) for channels in (2, self.matcher.STATE))
+                flow, state = (level.other.new_zeros(len(level.other), n, *size) for n in (2, self.matcher.STATE))
             else:
                 flow, state = 2 * double(flow, size), double(state, size)
-            for turn in range(0 if image is pyramid[0] else passes):
+            for turn in range(passes[depth] - (depth == 0)):
                 flow, state = self.matcher(level, flow.detach(), swap(flow.detach()), state, turn == 0)
                 estimates.insert(0, flow)
 

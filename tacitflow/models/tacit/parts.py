@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from tacitflow.ops.convolution import Residual
 from tacitflow.ops.filters import filter_and_halve
+from tacitflow.ops.warp import full_precision
 
 FEATURES = 16
 RADIUS = 3  # cells that one pass searches
@@ -63,17 +64,9 @@ class Decoder(nn.Module):
         # As a product, so that the head comes out channel by channel with no copy.
         weight = self.head.weight.expand(len(hidden), -1, -1)
         head = torch.baddbmm(self.head.bias[:, None], weight, hidden.flatten(2)).unflatten(2, hidden.shape[2:])
-        return head.to(torch.promote_types(head.dtype, torch.float32)), hidden
+        return full_precision(head), hidden
 
 
 def squash(values: Tensor) -> Tensor:
     """Small values as they are, large ones as their root."""
     return values * (1 + values.abs()).rsqrt()
-
-
-def swap(both: Tensor) -> Tensor:
-    return torch.cat(both.chunk(2)[::-1])
-
-
-def last(tensor: Tensor) -> Tensor:
-    return tensor.contiguous(memory_format=torch.channels_last)

@@ -7,11 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tacitflow.models.tacit.matcher import FAINT, Matcher
-from tacitflow.models.tacit.parts import FEATURES, Decoder, FilterBank, squash, swap
+from tacitflow.models.tacit.parts import FEATURES, Decoder, FilterBank, squash
 from tacitflow.ops.candidates import Candidate, along_axes, along_diagonals, choose, match_along
 from tacitflow.ops.census import to_grey
 from tacitflow.ops.constancy import constancy
 from tacitflow.ops.filters import box_mean, double, local_mean
+from tacitflow.ops.layout import swap
 from tacitflow.ops.relax import differences, relax
 from tacitflow.ops.vectors import unit
 
@@ -46,7 +47,9 @@ class Refiner(nn.Module):
         logits, tested, trust, look = head.split(self.CHOICE, dim=1)
         probes = textures.detach()
         tests = box_mean(match_along(probes[:count], swap(probes)[:count], flow, self.CANDIDATES), 3)
-        chosen = choose(flow, 2 * torch.addcmul(logits, 2 * F.softplus(tested), tests), 2 * trust, look, self.CANDIDATES)
+        chosen = choose(
+            flow, 2 * torch.addcmul(logits, 2 * F.softplus(tested), tests), 2 * trust, look, self.CANDIDATES
+        )
 
         flow = chosen.detach()
         equations, misfit = _constancy(half, flow)

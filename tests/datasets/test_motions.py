@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+import torch
+
+from tacitflow.datasets.motions import Motion, mapped, random_crease, random_homography, random_waves
+from tacitflow.datasets.outlines import outline
+from tacitflow.ops.warp import pixel_grid
+
+SIZE = np.array([80, 60])
+GRID = pixel_grid(torch.empty(60, 80, dtype=torch.float64))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_motion_is_undone_exactly(seed):
+    rng = np.random.default_rng(seed)
+    creases = tuple(random_crease(SIZE, 0.7, rng) for _ in range(seed % 3))
+    motion = Motion(random_homography(SIZE / 2, 10, 1, 80, rng), random_waves(80, 0.3, rng), creases)
+    moved = motion.move(GRID)
+    assert (moved - GRID).norm(dim=1).mean() > 1
+    torch.testing.assert_close(motion.undo(moved), GRID)
+
+
+def test_a_homography_moves_its_centre_by_the_shift():
+    homography = random_homography(np.array([30, 20]), 7, 1, 80, np.random.default_rng(0))
+    assert (mapped(homography, GRID) - GRID)[0, :, 20, 30].norm() == pytest.approx(7)
+
+
+def test_outlines_are_not_empty_and_keep_off_the_border():
+    for seed in range(60):
+        opacity = outline(48, np.random.default_rng(seed))
+        assert opacity.min() == 0
+        assert 0.5 < opacity.max() <= 1
+        assert opacity[1:-1, 1:-1].sum() == pytest.approx(opacity.sum())
