@@ -5,7 +5,9 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile
 # Modules are compiled when they are first imported. Without that cache, each start takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test browser
+.PHONY: install demo test browser
+
+install: .venv/.installed
 
 demo: .venv/.installed
 	$(BIN)/python main.py -c configs/demo.json

@@ -1,9 +1,8 @@
-"""A trained model's accuracy, speed and memory."""
+"""A trained model's accuracy and memory."""
 
 import argparse
 import io
 import multiprocessing
-import statistics
 import tempfile
 import time
 from collections.abc import Sequence
@@ -13,12 +12,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from scoring import real_pairs, show_score
+from scoring import generated_pairs, kitti_pair, real_pairs, show_score
 
 from tacitflow import load
 from tacitflow.cli import main as tacitflow
 from tacitflow.footage.video import VideoWriter
-from tacitflow.inference.pictures import to_bytes
 from tacitflow.utils.devices import peak_bytes, pick_device
 from tacitflow.utils.frames import resize_frame, show_size, write_picture
 
@@ -27,12 +25,13 @@ SHIFTS = ((3, 2), (0.25, -0.5), (-7.6, 1.3))
 
 
 def score(options: argparse.Namespace) -> None:
-    show_score(options.model or "built-in", load(options.model), real_pairs(options.data))
+    for label, groups in (("real", real_pairs(options.data)), ("generated", generated_pairs())):
+        show_score(label, load(options.model), groups)
 
 
 def shift(options: argparse.Namespace) -> None:
     """A real frame is cropped, or enlarged, to each size."""
-    estimate, source = load(options.model), _kitti_pair(options)[0]
+    estimate, source = load(options.model), kitti_pair(options.data)[0]
     for size in SIZES:
         frame = source if np.less(size, source.shape[:2]).all() else resize_frame(source, size)
         top, left = np.subtract(frame.shape[:2], size) // 2
@@ -41,22 +40,8 @@ def shift(options: argparse.Namespace) -> None:
         print(f"{show_size(size):12} median error", *(f"{np.median(np.linalg.norm(gap, axis=-1)):.3f}" for gap in gaps))
 
 
-def speed(options: argparse.Namespace) -> None:
-    pair, dis = _kitti_pair(options), cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    greys, estimate = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in pair], load(options.model)
-    calls = (lambda: estimate(pair[0], pair[1]), lambda: dis.calc(*greys, None))  # type: ignore[call-overload]
-    seconds: list[list[float]] = [[], []]
-    for _ in range(11):
-        for call, own in zip(calls, seconds, strict=True):
-            start = time.perf_counter()
-            call()
-            own.append(time.perf_counter() - start)
-    ours, theirs = (statistics.median(own[1:]) for own in seconds)
-    print(f"{show_size(pair[0].shape)}: {ours:.3f} s, DIS {theirs:.3f} s, ratio {ours / theirs:.1f}")
-
-
 def memory(options: argparse.Namespace) -> None:
-    pair, model = _kitti_pair(options), ["-m", options.model] * bool(options.model)
+    pair, model = kitti_pair(options.data), ["-m", options.model] * bool(options.model)
     with tempfile.TemporaryDirectory() as folder:
         for count in (300, 3000):
             video = Path(folder, f"{count}.mp4")
@@ -84,17 +69,13 @@ def _predict(arguments: list[str]) -> int:
     return peak_bytes(pick_device())
 
 
-def _kitti_pair(options: argparse.Namespace) -> list[np.ndarray]:
-    return [to_bytes(frame) for frame in real_pairs(options.data)["kitti"][0][:2]]
-
-
 def _shifted(frame: np.ndarray, by: Sequence[float]) -> np.ndarray:
     moved = np.column_stack([np.eye(2), by])
     return cv2.warpAffine(frame, moved, frame.shape[1::-1], flags=cv2.INTER_LANCZOS4, borderMode=cv2.BORDER_REFLECT)
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (score, shift, speed, memory)}
+    cases = {case.__name__: case for case in (score, shift, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--data", default="data", help="the folder that holds KITTI, Sintel and Middlebury")

@@ -13,6 +13,7 @@ from tacitflow.datasets.scenes import Scenes, ScenesConfig
 from tacitflow.footage.dis import dis_flow
 from tacitflow.inference.estimator import Estimate
 from tacitflow.inference.evaluate import read_example
+from tacitflow.inference.pictures import to_bytes
 from tacitflow.utils.frames import to_array, to_tensor
 from tacitflow.utils.randomness import keyed_rng
 
@@ -28,6 +29,11 @@ def real_pairs(root: str) -> dict[str, list[Labelled]]:
                 examples = (read_example(pair, labelled=True) for pair in each.pairs)
                 group += [(first, second, truth.flow) for first, second, truth in examples if truth]
     return {name: group for name, group in groups.items() if group}
+
+
+def kitti_pair(root: str) -> list[np.ndarray]:
+    """As 8-bit RGB."""
+    return [to_bytes(frame) for frame in real_pairs(root)["kitti"][0][:2]]
 
 
 def generated_pairs(count: int = 24) -> dict[str, list[Labelled]]:

@@ -53,7 +53,7 @@ def visibility(forward: np.ndarray, backward: np.ndarray) -> np.ndarray:
 
 def contact_sheet(rows: Sequence[Pictures]) -> np.ndarray:
     """One row a pair, under the pictures' names."""
-    width = int(np.clip(rows[0]["flow"].shape[1], *TILE_WIDTHS))
+    width = int(np.clip(next(iter(rows[0].values())).shape[1], *TILE_WIDTHS))
 
     def caption(name: str) -> np.ndarray:
         strip = np.full((CAPTION_HEIGHT, width, 3), 255, np.uint8)
