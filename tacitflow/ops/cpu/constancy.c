@@ -28,7 +28,8 @@ INLINE void warp_row(const float *grey, const float *other, const float *flow, f
         store(mean + x, (ours + theirs) / 2, left), store(gap + x, theirs - ours, left);
     }
     for (long k = 1; k <= MARGIN; k++)
-        mean[-k] = mean[0], gap[-k] = gap[0], mean[width - 1 + k] = mean[width - 1], gap[width - 1 + k] = gap[width - 1];
+        mean[-k] = mean[0], gap[-k] = gap[0], mean[width - 1 + k] = mean[width - 1],
+        gap[width - 1 + k] = gap[width - 1];
 }
 
 INLINE void equations_row(const float *work, const float *flow, float *out, long n, long y, long height, long width,

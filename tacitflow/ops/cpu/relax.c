@@ -30,8 +30,8 @@ INLINE float pull(Row r, const float *v, long x, long left, long right) {
 }
 
 // The row's ends go apart from its middle, so that the middle is one vector loop.
-#define ALONG_ROW(pixel, ...)                                                         \
-    pixel(r, 0, 0, width > 1, __VA_ARGS__);                                           \
+#define ALONG_ROW(pixel, ...)                                                                 \
+    pixel(r, 0, 0, width > 1, __VA_ARGS__);                                                   \
     _Pragma("GCC ivdep") for (long x = 1; x < width - 1; x++) pixel(r, x, 1, 1, __VA_ARGS__); \
     if (width > 1) pixel(r, width - 1, 1, 0, __VA_ARGS__)
 

@@ -179,8 +179,8 @@ static void transform_weights(const float *weight, float *to, long inputs, long 
         }
 }
 
-static void convolve_blocks(const Part *parts, const float *weights, Finish f, float *out, float *sums,
-                            long inputs, long outputs, Grid g) {
+static void convolve_blocks(const Part *parts, const float *weights, Finish f, float *out, float *sums, long inputs,
+                            long outputs, Grid g) {
     long tiles = count_tiles(g), wide = round_up(outputs, LANES), apart = place_size(outputs) / LANES;
     float *block = sums + PLACES * place_size(outputs);
     Product product = {row_size(inputs), 1, wide, row_size(outputs), inputs, 0};
@@ -214,15 +214,16 @@ static void convolve_blocks(const Part *parts, const float *weights, Finish f, f
 }
 
 // The scratch needs one copy of the weights.
-void convolve(long threads, const Part *parts, const float *weight, const float *bias, const float *gate, const float *skip, float *out, float *scratch,
-              long inputs, long outputs, long batch, long height, long width, long dilation, long transposed,
-              float slope) {
+void convolve(long threads, const Part *parts, const float *weight, const float *bias, const float *gate,
+              const float *skip, float *out, float *scratch, long inputs, long outputs, long batch, long height,
+              long width, long dilation, long transposed, float slope) {
     float *weights = scratch + threads * blocks_size(inputs, outputs);
 #pragma omp parallel num_threads(threads)
     {
         transform_weights(weight, weights, inputs, outputs, transposed);
         float *own = scratch + omp_get_thread_num() * blocks_size(inputs, outputs);
-        convolve_blocks(parts, weights, (Finish){bias, gate, skip, slope}, out, own, inputs, outputs, (Grid){batch, height, width, dilation});
+        convolve_blocks(parts, weights, (Finish){bias, gate, skip, slope}, out, own, inputs, outputs,
+                        (Grid){batch, height, width, dilation});
     }
 }
 
