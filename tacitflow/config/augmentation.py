@@ -66,6 +66,7 @@ class CollageConfig(Section):
     max_shift: Positive = 32.0  # px
     max_noise: Share = 0.04
     bare: Share = 0.0  # of the views, with a still and blank background
+    travel: Share = 0.0  # of the other views, as from a fast vehicle
     weight: Weight = 1.0
 
 

@@ -14,7 +14,15 @@ from torch import Tensor
 from tacitflow.config.augmentation import CollageConfig
 from tacitflow.datasets.appearance import degrade
 from tacitflow.datasets.batches import Batch
-from tacitflow.datasets.motions import Motion, mapped, placement, random_crease, random_homography, random_waves
+from tacitflow.datasets.motions import (
+    Motion,
+    mapped,
+    placement,
+    random_camera,
+    random_homography,
+    random_travel,
+    random_waves,
+)
 from tacitflow.datasets.outlines import outline
 from tacitflow.losses.occlusion import stays_in_view
 from tacitflow.ops.filters import box_mean
@@ -53,10 +61,8 @@ def compose(source: Tensor, config: CollageConfig, rng: np.random.Generator) -> 
         frames = source[:1, :3].mean(dim=(2, 3), keepdim=True).repeat(2, 1, *config.size)
         flows, known = torch.zeros_like(frames[:, :2]), torch.ones_like(frames[:, :1])
     else:
-        shift, strength = pace * config.max_shift * rng.random() ** 2, pace * 1.4 * rng.random() ** 2
-        waves = random_waves(size.max(), 0.2 * pace**0.5 * rng.random() ** 3, rng)
-        creases = tuple(random_crease(size, pace * rng.random(), rng) for _ in range(rng.choice([0, 0, 1, 2])))
-        camera = Motion(random_homography(size / 2, shift, strength, size.max(), rng), waves, creases)
+        shift, travels = pace * config.max_shift * rng.random() ** 2, config.travel and rng.random() < config.travel
+        camera = random_travel(size, shift, rng) if travels else random_camera(size, shift, pace, rng)
         frames, flows, known = _background(source, grid, camera, rng)
         frames = _smear(frames, shutter * flows).contiguous()
 

@@ -64,6 +64,25 @@ def random_crease(size: np.ndarray, strength: float, rng: np.random.Generator) -
     return Crease(rng.uniform(0.2, 0.8, 2) * size, angle, forward, sideways)
 
 
+def random_camera(size: np.ndarray, shift: float, pace: float, rng: np.random.Generator) -> Motion:
+    """In a frame of that (width, height), whose middle moves by about `shift` px. `pace` scales all else."""
+    strength = pace * 1.4 * rng.random() ** 2
+    waves = random_waves(size.max(), 0.2 * pace**0.5 * rng.random() ** 3, rng)
+    creases = tuple(random_crease(size, pace * rng.random(), rng) for _ in range(rng.choice([0, 0, 1, 2])))
+    return Motion(random_homography(size / 2, shift, strength, size.max(), rng), waves, creases)
+
+
+def random_travel(size: np.ndarray, shift: float, rng: np.random.Generator) -> Motion:
+    """Part of the view from a fast vehicle: the ground, or less often a wall, stretches and shears by up to half."""
+    angle = np.pi / 2 * rng.integers(4) * (rng.random() < 0.4) + rng.normal(0, 0.15)
+    along, across = rng.uniform(-0.8, 0.8) * size.max(), rng.uniform(0, 0.6) * size.min()
+    focus = (placement(np.zeros(2), size / 2, angle=angle) @ [along, -across, 1])[:2]
+    crease = Crease(focus, angle, rng.uniform(0.05, 0.28) / (across + size.max() / 2), rng.normal(0, 0.08))
+    middle = crease.move(torch.from_numpy(size / 2).view(1, 2, 1, 1)).flatten().numpy()
+    back = placement(middle, size / 2, zoom=rng.uniform(1, 1.15))
+    return Motion(random_homography(size / 2, shift, 0.3, size.max(), rng) @ back, creases=(crease,))
+
+
 def random_waves(span: float, bend: float, rng: np.random.Generator) -> tuple[Wave, Wave]:
     """Waves of about `span` px, whose slope is at most `bend`."""
     one, two = ((bend * rng.random() * n / 6, 2 * np.pi / n, rng.uniform(0, 7)) for n in span * rng.uniform(0.3, 2, 2))

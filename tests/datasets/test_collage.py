@@ -18,11 +18,12 @@ def source(step=(2, 1)):
     return frames, flows
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(16))
 def test_warping_a_collage_by_its_flow_gives_the_other_frame(seed):
     frames, flows = source()
     parts = torch.cat([frames, flows, lands_inside(flows)], dim=1)
-    frames, flows, known = compose(parts, CollageConfig(size=(64, 80), max_shift=20), np.random.default_rng(seed))
+    config = CollageConfig(size=(64, 80), max_shift=20, travel=float(seed >= 12))
+    frames, flows, known = compose(parts, config, np.random.default_rng(seed))
     shows = (known * lands_inside(flows) * forward_backward_visibility(flows, flows.flip(0))).bool()[:, 0]
     assert shows.float().mean() > 0.4
 

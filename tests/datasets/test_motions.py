@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from tacitflow.datasets.motions import Motion, mapped, random_crease, random_homography, random_waves
+from tacitflow.datasets.motions import Motion, mapped, random_crease, random_homography, random_travel, random_waves
 from tacitflow.datasets.outlines import outline
 from tacitflow.ops.warp import pixel_grid
 
@@ -18,6 +18,15 @@ def test_a_motion_is_undone_exactly(seed):
     moved = motion.move(GRID)
     assert (moved - GRID).norm(dim=1).mean() > 1
     torch.testing.assert_close(motion.undo(moved), GRID)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_travel_spreads_the_view_about_its_middle(seed):
+    motion = random_travel(SIZE, 0, np.random.default_rng(seed))
+    moved = motion.move(GRID)
+    torch.testing.assert_close(motion.undo(moved), GRID)
+    torch.testing.assert_close(moved[..., 30, 40], GRID[..., 30, 40])
+    assert 1 < moved.std(dim=(2, 3)).prod() / GRID.std(dim=(2, 3)).prod() < 3
 
 
 def test_a_homography_moves_its_centre_by_the_shift():
