@@ -76,8 +76,8 @@ def main() -> None:
     parser.add_argument("--chart", metavar="PNG", help="also draw the figures")
     options = parser.parse_args()
 
-    ours, theirs = {("tacitflow", name): load(options.model, preset=name) for name in PRESETS}, classical()
-    pair, groups = kitti_pair(options.data), real_pairs(options.data)
+    ours: dict[Name, Estimate] = {("tacitflow", name): load(options.model, preset=name) for name in PRESETS}
+    theirs, pair, groups = classical(), kitti_pair(options.data), real_pairs(options.data)
     greys = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in pair]
     calls: dict[Name, Callable[[], object]] = {name: partial(each, *pair) for name, each in ours.items()}
     seconds = median_seconds(calls | {name: partial(each, *greys) for name, each in theirs.items()})

@@ -148,7 +148,7 @@ def load(
     shape = None if size == "native" else (size[0], size[1]) if size else opened.test_shape
     estimator = estimator_of(replace(opened, test_shape=shape), chosen, segmenter)
     if isinstance(estimator.module.network, Tacit):
-        estimator.module.network.preset = PRESETS[preset]
+        estimator.module.network.use_preset(preset)
     elif preset != "default":
         raise InputError(f"Presets are for tacit models, but {opened.source} is a {opened.config.type}; set its size.")
     return estimator

@@ -17,6 +17,7 @@ SIGN_SOFTNESS = 0.81
 HAMMING_SOFTNESS = 0.1
 
 _Region = tuple[Any, slice, slice]
+LUMA = (0.2989, 0.587, 0.114)
 
 
 def to_grey(image: Tensor) -> Tensor:
@@ -24,7 +25,7 @@ def to_grey(image: Tensor) -> Tensor:
     if image.shape[-3] == 1:
         return image
     red, green, blue = image.split(1, dim=-3)
-    return 0.2989 * red + 0.587 * green + 0.114 * blue
+    return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
 
 
 def census_distance(first: Tensor, second: Tensor, radius: int = 1) -> Tensor:

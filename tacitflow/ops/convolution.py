@@ -1,10 +1,13 @@
 """The convolution layer of all our networks."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tacitflow.ops import cpu
+from tacitflow.ops.cpu import pointwise
 from tacitflow.ops.cpu.winograd import ResidualWinograd, Winograd
 
 # In an image, for each output channel; with fewer, transforming the weights does not pay. The batch's size has no say,
@@ -28,11 +31,9 @@ class Conv(nn.Conv2d):
         return out if self.slope is None else F.leaky_relu_(out, self.slope)
 
     def _suits_winograd(self, parts: tuple[Tensor, ...]) -> bool:
-        """The kernel trusts its shapes, so those that do not fit are left for torch to refuse."""
-        (_, *size), *others = {(len(part), *part.shape[2:]) for part in parts}
-        fits = not others and len(size) == 2 and sum(part.shape[1] for part in parts) == self.weight.shape[1]
+        size = parts[0].shape[2:]
         plain = self.whole and self.kernel_size == (3, 3) and self.stride == (1, 1)
-        large = fits and size[0] * size[1] >= FEWEST_PIXELS * self.out_channels
+        large = _fit(parts, self.weight) and size[0] * size[1] >= FEWEST_PIXELS * self.out_channels
         return plain and large and min(size) >= 2 * self.dilation[0]
 
 
@@ -47,3 +48,33 @@ class Residual(Conv):
         if self._suits_winograd(parts) and cpu.takes(self.weight, image):
             return ResidualWinograd.apply(self.weight, self.bias, self.dilation[0], image)
         return image + super().forward(image.relu())
+
+
+class Pointwise(Conv):
+    """A 1 x 1 convolution."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 1)
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        assert self.bias is not None
+        return mix_channels(parts, self.weight.flatten(1), self.bias) if self.whole else super().forward(*parts)
+
+
+def mix_channels(parts: Sequence[Tensor], weight: Tensor, bias: Tensor, planar: bool = False) -> Tensor:
+    """The 1 x 1 convolution of images joined by channel. It comes out channels last, unless `planar`."""
+    if not torch.is_grad_enabled() and _fit(parts, weight) and cpu.takes(weight, bias, *parts):
+        return pointwise.pointwise(parts, weight, bias, planar)
+    image = parts[0]
+    if parts[1:]:
+        image = torch.cat([part.permute(0, 2, 3, 1) for part in parts], dim=3).permute(0, 3, 1, 2)
+    if planar:  # as a product, so that no copy is needed
+        product = torch.baddbmm(bias[:, None], weight.expand(len(image), -1, -1), image.flatten(2))
+        return product.unflatten(2, image.shape[2:])
+    return F.conv2d(image, weight[:, :, None, None], bias)
+
+
+def _fit(parts: Sequence[Tensor], weight: Tensor) -> bool:
+    """The kernels trust their shapes, so those that do not fit are left for torch to refuse."""
+    (_, *size), *others = {(len(part), *part.shape[2:]) for part in parts}
+    return not others and len(size) == 2 and sum(part.shape[1] for part in parts) == weight.shape[1]

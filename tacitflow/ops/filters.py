@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.ops import cpu
-from tacitflow.ops.cpu import box
+from tacitflow.ops.cpu import box, filters
 from tacitflow.ops.cpu.filters import MOST_FILTERS, Filter
 
 
@@ -42,10 +42,9 @@ def filter_and_halve(image: Tensor, kernels: Tensor) -> Tensor:
 
 def halve(image: Tensor) -> Tensor:
     """Blurred, at half the size rounded up. A new pixel's centre lies amid 2 x 2 old ones."""
+    if _suits_kernel(image):
+        return filters.halve(image)
     taps, channels = image.new_tensor([1, 3, 3, 1]) / 8, image.shape[1]
-    if channels <= 3 and _suits_kernel(image):
-        apart = image.new_ones(channels).diag()[:, :, None, None]
-        return Filter.apply(image, apart * F.pad(taps.outer(taps), [1] * 4))
     return F.conv2d(pad_to_even(image, 1), taps.outer(taps).expand(channels, 1, 4, 4), stride=2, groups=channels)
 
 

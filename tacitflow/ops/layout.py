@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 
-def swap(both: Tensor) -> Tensor:
-    """A batch of first frames and then second ones, the other way round."""
-    return torch.cat(both.chunk(2)[::-1])
+def swap(both: Tensor, count: int | None = None) -> Tensor:
+    """A batch of first frames and then second ones, the other way round; all of it, or a `count` of one half."""
+    first, second = both.chunk(2)
+    return second if count == len(second) else torch.cat([second, first])
 
 
 def channels_last(tensor: Tensor) -> Tensor:

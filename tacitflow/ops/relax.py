@@ -7,30 +7,46 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.ops import cpu
-from tacitflow.ops.cpu.relax import Sweeps
+from tacitflow.ops.cpu import relax
 
-SLOWEST_MODE = 0.985  # the share of an error that a plain sweep leaves, up to which the paces are tuned
-
-
-def differences(image: Tensor) -> tuple[Tensor, Tensor]:
-    """From each pixel to the one on its right, and to the one below; zero where there is none."""
-    return F.pad(image[..., 1:] - image[..., :-1], (0, 1)), F.pad(image[..., 1:, :] - image[..., :-1, :], (0, 0, 0, 1))
+STIFFNESS = 0.7  # of the total-variation prior
+FLAT = 0.01  # px; smaller steps of the flow are all evened out alike
+DAMPING = 1e-3
 
 
-def relax(equations: Tensor, links: Tensor, kinks: Sequence[Tensor], sweeps: int) -> Tensor:
+def differences(image: Tensor) -> Tensor:
+    """The channels from each pixel to the one on its right, then those to the one below; zero where there is none."""
+    if not image.requires_grad and cpu.takes(image):
+        return relax.differences(image)
+    across, below = image[..., 1:] - image[..., :-1], image[..., 1:, :] - image[..., :-1, :]
+    return torch.cat([F.pad(across, (0, 1)), F.pad(below, (0, 0, 0, 1))], dim=1)
+
+
+def variational_step(equations: Tensor, weights: Tensor, kinks: Tensor, paces: Sequence[float]) -> Tensor:
     """The N x 2 x H x W step d that lowers the sum of d'Md - 2b'd over pixels and of w |kink + d's difference|^2.
 
-    `equations` has the channels xx, yy and xy of M, then b. `links` has the weights w to the right and downward, and
-    `kinks` the flow's `differences`, or what is to be evened out of them. A sweep reaches one pixel further.
+    `equations` has the channels xx, yy and xy of M, then b. `kinks` has the flow's `differences`, or what is to be
+    evened out of them; w is that of total variation. Three logits of `weights` scale the equations and the links to
+    the right and downward, by up to 64 either way. There is a sweep for each pace, and each reaches a pixel further.
     """
+    if not torch.is_grad_enabled() and cpu.takes(equations, weights, kinks):
+        inverse, force, links = relax.system(equations, weights, kinks, STIFFNESS, FLAT, DAMPING)
+    else:
+        inverse, force, links = _plain_system(equations, weights, kinks)
+    return (relax.Sweeps.apply if cpu.takes(inverse, force, links) else plain_sweeps)(inverse, force, links, paces)
+
+
+def _plain_system(equations: Tensor, weights: Tensor, kinks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The inverse of each pixel's own matrix, its right-hand side, and its two links."""
+    factors, squares = (12 * weights.sigmoid() - 6).exp2(), kinks.detach().square()
+    links = STIFFNESS * factors[:, 1:] * (squares[:, ::2] + squares[:, 1::2] + FLAT**2).rsqrt()
     across, below = F.pad(links[:, :1, :, :-1], (0, 1)), F.pad(links[:, 1:, :-1], (0, 0, 0, 1))
-    total = across + below + _moved(across, 1, 0) + _moved(below, 0, 1)
+    total, equations = DAMPING + across + below + _moved(across, 1, 0) + _moved(below, 0, 1), factors[:, :1] * equations
     xx, yy, xy = equations[:, :1] + total, equations[:, 1:2] + total, equations[:, 2:3]
     inverse = torch.cat([yy, xx, -xy], dim=1) / (xx * yy - xy * xy)
-    sideways, downward = across * kinks[0], below * kinks[1]
+    sideways, downward = across * kinks[:, :2], below * kinks[:, 2:]
     force = equations[:, 3:] + sideways + downward - _moved(sideways, 1, 0) - _moved(downward, 0, 1)
-    twin = Sweeps.apply if cpu.takes(inverse, force, links) else plain_sweeps
-    return twin(inverse, force, torch.cat([across, below], dim=1), _paces(sweeps))
+    return inverse, force, torch.cat([across, below], dim=1)
 
 
 def plain_sweeps(inverse: Tensor, force: Tensor, links: Tensor, paces: Sequence[float]) -> Tensor:
@@ -44,11 +60,14 @@ def plain_sweeps(inverse: Tensor, force: Tensor, links: Tensor, paces: Sequence[
     return now
 
 
-def _paces(sweeps: int) -> list[float]:
-    """Chebyshev's acceleration of Jacobi's method (Golub and Varga, 1961). The last sweep damps the checkerboard."""
-    paces = [1.0, 2 / (2 - SLOWEST_MODE**2)]
+def chebyshev(sweeps: int, slowest: float) -> list[float]:
+    """Paces that accelerate Jacobi's method (Golub and Varga, 1961). The last one damps the checkerboard.
+
+    They are tuned for errors of which a plain sweep leaves up to the share `slowest`.
+    """
+    paces = [1.0, 2 / (2 - slowest**2)]
     while len(paces) < sweeps - 1:
-        paces.append(1 / (1 - SLOWEST_MODE**2 * paces[-1] / 4))
+        paces.append(1 / (1 - slowest**2 * paces[-1] / 4))
     return [*paces, 0.5]
 
 

@@ -1,7 +1,9 @@
 """Functions of each pixel's vector of channels."""
 
 import math
+from functools import cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,13 +32,18 @@ def soft_argmax(scores: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:
     and twice its lead over the middle one.
     """
     places = scores.shape[1]
-    span = torch.arange(math.isqrt(places), device=scores.device, dtype=scores.dtype) - math.isqrt(places) // 2
-    y, x = (axis.flatten() for axis in torch.meshgrid(span, span, indexing="ij"))
     twin = Peak.apply if places <= MOST_PLACES and cpu.takes(scores) else _plain_peak
-    step, rest = twin(scores, torch.stack([-PULL * (x * x + y * y), x, y]), sharpness)
+    step, rest = twin(scores, scores.new_tensor(_window(places)), sharpness)
     mean, best, middle = step.detach(), rest[:, 3:], scores.detach()[:, places // 2, None]
     spread = rest[:, :3] - torch.cat([mean.square(), mean[:, :1] * mean[:, 1:]], dim=1)
     return step, torch.cat([spread, best, 2 * (best - middle)], dim=1)
+
+
+@cache
+def _window(places: int) -> np.ndarray:
+    """Each place's prior, x and y."""
+    y, x = np.stack(np.divmod(np.arange(places), math.isqrt(places))) - math.isqrt(places) // 2
+    return np.stack([-PULL * (x * x + y * y), x, y])
 
 
 def _plain_peak(scores: Tensor, table: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:

@@ -57,7 +57,7 @@ def to_rgb(image: np.ndarray, name: str) -> np.ndarray:
 
 def _to_unit_range(image: np.ndarray, partner: np.ndarray, name: str) -> np.ndarray:
     if image.dtype.kind == "u" and image.dtype.itemsize <= 2:
-        return image.astype(np.float32, order="C") / np.iinfo(image.dtype).max
+        return np.divide(image, np.iinfo(image.dtype).max, dtype=np.float32, order="C")
     if image.dtype.kind in "iu":  # such a type does not tell the bit depth, so the pair's values do
         image = image / (255 if max(image.max(), partner.max()) <= 255 else 65535)
     if not (image.min() >= -RANGE_SLACK and image.max() <= 1 + RANGE_SLACK):

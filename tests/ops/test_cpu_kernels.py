@@ -14,12 +14,12 @@ from tacitflow.datasets.appearance import change_appearance
 from tacitflow.ops.candidates import Candidate, along_axes, along_diagonals, carried_on, choose, match_along
 from tacitflow.ops.census import census_distance
 from tacitflow.ops.constancy import constancy
-from tacitflow.ops.convolution import Conv, Residual
+from tacitflow.ops.convolution import Conv, Residual, mix_channels
 from tacitflow.ops.correlation import correlation
 from tacitflow.ops.cpu.build import library
 from tacitflow.ops.filters import box_mean, filter_and_halve, halve, local_mean
-from tacitflow.ops.relax import relax
-from tacitflow.ops.twins import plain_twins
+from tacitflow.ops.relax import chebyshev, differences, variational_step
+from tacitflow.ops.twins import plain_selected, plain_twins
 from tacitflow.ops.upsample import convex_upsample
 from tacitflow.ops.vectors import soft_argmax, unit
 from tacitflow.ops.warp import sample
@@ -94,6 +94,23 @@ def test_a_convolution_refuses_inputs_that_do_not_fit():
     for parts in ([torch.rand(1, 5, 32, 32)], [torch.rand(1, 2, 32, 32), torch.rand(1, 2, 32, 31)]):
         with pytest.raises(RuntimeError):
             Conv(4, 4)(*parts)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("planar", [False, True])
+def test_channels_are_mixed_where_they_lie(kernels, planar):
+    def mixed(weight, bias, *parts):
+        with torch.profiler.profile(acc_events=True) as profile:
+            image = mix_channels(parts, weight, bias, planar)
+        assert bool({"aten::conv2d", "aten::baddbmm"} & {each.name for each in profile.events()}) == plain_selected()
+        return image
+
+    for seed in SEEDS:
+        widths, outputs = (1 + 9 * seed, 3, 16)[: 1 + seed % 3], (1, 8, 19, 36, 64, 17)[seed]
+        parts = images(seed, *widths)
+        assert_same_values(mixed, torch.randn(outputs, sum(widths)), torch.randn(outputs), *parts)
+    with pytest.raises(RuntimeError):
+        mix_channels(parts[1:], torch.randn(4, sum(widths)), torch.randn(4), planar)
 
 
 def test_correlation(kernels):
@@ -185,13 +202,18 @@ def test_candidates_are_matched_and_chosen(kernels):
 
 
 def test_variational_step(kernels):
-    def solved(factors, force, links, kinks):
+    def solved(factors, force, weights, kinks):
         x, y = factors.split(1, dim=1)
-        return relax(torch.cat([x * x + 0.1, y * y + 0.1, x * y, force], 1), links.exp(), kinks.chunk(2, 1), 7)
+        equations = torch.cat([x * x + 0.1, y * y + 0.1, x * y, force], 1)
+        return variational_step(equations, 2 * weights, kinks, chebyshev(7, 0.985))
 
     for seed in SEEDS:
-        assert_agrees(solved, images(seed, 2, 2, 2, 4, least=2, most=40), "Sweeps")
+        given = images(seed, 2, 2, 3, 4, least=2, most=40)
+        assert_agrees(solved, given, "Sweeps")
+        with torch.no_grad():
+            assert_same_values(solved, *given)
         grey, other, flow = images(seed, 1, 1, 2, most=40)
+        assert_same_values(differences, given[0])
         assert_same_values(lambda *given: torch.cat(constancy(*given), dim=1), grey, other, 2 * flow)
 
 

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, FilterBank, Level
+from tacitflow.models.tacit.presets import Preset
 from tacitflow.ops.candidates import Candidate, along_axes, carried_on, match_along, neighbours
 from tacitflow.ops.census import to_grey
 from tacitflow.ops.convolution import Conv
@@ -39,7 +40,7 @@ class Matcher(nn.Module):
         hidden = self.widen(texture).relu()
         return unit(texture + self.narrow(hidden), 0.01)[0], hidden, strength
 
-    def level(self, image: Tensor, colour: Tensor) -> Level:
+    def level(self, image: Tensor, colour: Tensor, _count: int) -> Level:
         features, hidden, strength = self.encode(image)
         context = torch.cat([self.describe(hidden), strength.log() / 2], dim=1)
         probes = unit(channels_last(features[:, :8].detach()), 0.01)[0]
@@ -82,7 +83,7 @@ class Polisher(nn.Module):
         self.brief = nn.Conv2d(Matcher.STATE, 8, 1)
         self.decoder = Decoder(8 + 8 + 13, 16, (1, 2), len(self.WINDOWS) + len(self.AROUND))
 
-    def forward(self, pyramid: Sequence[Tensor], flow: Tensor, state: Tensor) -> list[Tensor]:
+    def forward(self, pyramid: Sequence[Tensor], flow: Tensor, state: Tensor, _preset: Preset) -> list[Tensor]:
         greys, flow = to_grey(pyramid[0]), 2 * double(flow, pyramid[1].shape[-2:])
         grey, other, inside = greys[: len(flow)], swap(greys)[: len(flow)], lands_inside(flow)
         warped = warp(other, 2 * double(flow, other.shape[-2:]))

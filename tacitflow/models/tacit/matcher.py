@@ -6,12 +6,12 @@ from torch import Tensor, nn
 
 from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, FilterBank, Level, squash
 from tacitflow.ops.candidates import Candidate, along_axes, along_diagonals, carried_on, choose, match_along
-from tacitflow.ops.convolution import Conv
+from tacitflow.ops.convolution import Conv, Pointwise
 from tacitflow.ops.correlation import correlation
 from tacitflow.ops.filters import box_mean, double, local_mean
 from tacitflow.ops.layout import swap
 from tacitflow.ops.vectors import soft_argmax, unit
-from tacitflow.ops.warp import lands_inside, warp
+from tacitflow.ops.warp import lands_inside, pixel_grid, sample, warp
 
 DECODERS = {"small": (32, (1, 2, 4)), "medium": (64, (1, 2, 4, 1)), "large": (96, (1, 2, 4, 8, 2, 1))}
 FAINT = 0.01  # of the frames' deviation; weaker texture is not raised to full strength
@@ -29,7 +29,8 @@ class Matcher(nn.Module):
         super().__init__()
         self.bank = FilterBank(3, FEATURES)
         self.widen = Conv(FEATURES + 3, 32)
-        self.narrow, self.probe, self.describe = (nn.Conv2d(32, count, 1) for count in (FEATURES, FEATURES, 24))
+        self.widen.slope = 0
+        self.narrow, self.probe, self.describe = (Pointwise(32, count) for count in (FEATURES, FEATURES, 24))
         self.sharpness = nn.Parameter(torch.tensor(1.0))
         self.decoder = Decoder(WINDOW + 28 + self.STATE + 23, *DECODERS[size], sum(self.HEAD))
         with torch.no_grad():
@@ -40,22 +41,25 @@ class Matcher(nn.Module):
     def encode(self, image: Tensor, colour: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """At half the image's size, which is `colour`'s: the texture, its log strength, and a layer over both."""
         texture, strength = unit(self.bank(image), FAINT)
-        return texture, strength.log() / 2, self.widen(texture, colour).relu()
+        return texture, strength.log() / 2, self.widen(texture, colour)
 
-    def level(self, image: Tensor, colour: Tensor) -> Level:
+    def level(self, image: Tensor, colour: Tensor, count: int) -> Level:
+        """For the first `count` frames of the batch."""
         texture, strength, hidden = self.encode(image, colour)
-        features, probes = (unit(texture + layer(hidden), 0.1)[0] for layer in (self.narrow, self.probe))
-        context = torch.cat([self.describe(hidden), strength, colour], dim=1)
-        return Level(swap(image), swap(colour), FEATURES * self.sharpness * features, context, probes, swap(probes))
+        probes, hidden = unit(texture + self.probe(hidden), 0.1)[0], hidden[:count]
+        features = FEATURES * self.sharpness * unit(texture[:count] + self.narrow(hidden), 0.1)[0]
+        context = torch.cat([self.describe(hidden), strength[:count], colour[:count]], dim=1)
+        return Level(swap(image, count), swap(colour, count), features, context, probes[:count], swap(probes, count))
 
     def forward(self, level: Level, flow: Tensor, opposite: Tensor, state: Tensor, wide: bool) -> tuple[Tensor, Tensor]:
-        inside, colour = lands_inside(flow), warp(level.other_colour, flow)
+        points = pixel_grid(flow) + flow
+        inside, colour = lands_inside(flow), sample(level.other_colour, points)
         texture, strength, hidden = self.encode(warp(level.other, 2 * double(flow, level.other.shape[-2:])), colour)
         theirs = unit(texture + self.narrow(hidden), 0.1)[0] * inside
         costs = correlation(level.features, theirs, RADIUS)
         step, peak = soft_argmax(box_mean(costs, 3), 15)
         leap, lead = _far_match(level.features, theirs, peak[:, 3:4]) if wide else [torch.zeros_like(step)] * 2
-        mismatch = flow + warp(opposite, flow)
+        mismatch = flow + sample(opposite, points)
         change = (torch.cat([strength, colour], dim=1) - level.context[:, -4:]) * inside
         raw = torch.cat([peak, *(2 * (flow - local_mean(flow, side)) for side in (3, 9)), mismatch], dim=1)
         clues = torch.cat(

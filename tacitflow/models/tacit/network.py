@@ -49,64 +49,69 @@ class Tacit(nn.Module):
         self.matcher = first_generation.Matcher(config.size) if first else Matcher(config.size)
         self.polisher = first_generation.Polisher() if first else Refiner()
         self.smoother = Smoother(bands=3 if first else 4) if config.smoother else nn.Identity()
-        self.preset = PRESETS["default"]
+        self.use_preset("default")
+
+    def use_preset(self, name: str) -> None:
+        """For use outside training. By default, the first generation gives the flow that it was released with."""
+        self.preset = Preset() if (name, self.config.generation) == ("default", 1) else PRESETS[name]
 
     def forward(self, first: Tensor, second: Tensor, both_ways: bool = False) -> Flows:
         """The answer, then every estimate on the way to it, from the last to the first."""
-        count, frames = len(first), _standardize(first, second)
+        count, size = len(first), first.shape[-2:]
         wanted, preset = (1 + both_ways) * count, Preset() if self.training else self.preset
-        if not self.training and min(frames.shape[-2:]) * min(preset.zoom, 1) < TINY:
-            preset = preset._replace(zoom=3 if min(frames.shape[-2:]) < TINY else 1)
+        if not self.training and min(size) * min(preset.zoom, 1) < TINY:
+            preset = preset._replace(zoom=3 if min(size) < TINY else 1)
+        frames, contrast = _standardize(*(halve(each) if preset.zoom < 1 else each for each in (first, second)))
         flow, *earlier = self._estimates(frames, wanted, preset)
-        for axes in preset.mirrors:
-            signs = flow.new_tensor([-1 if axis in axes else 1 for axis in (3, 2)]).view(1, 2, 1, 1)
-            flow = flow + signs * self._estimates(frames.flip(axes), wanted, preset)[0].flip(axes)
-        # 1, except for a blank pair, where the network would answer with its biases.
-        contrast = frames.detach().square().mean(dim=(1, 2, 3), keepdim=True)
-        estimates = [(contrast + swap(contrast))[:wanted] / (2 + 2 * len(preset.mirrors)) * flow, *earlier]
+        flow = contrast[:wanted] * flow  # on a blank pair, the network would answer with its biases
+        estimates = [double(2 * flow, size) if preset.zoom < 1 else flow, *earlier]
         return Flows([each[:count] for each in estimates], [each[count:] for each in estimates] if both_ways else ())
 
     def _estimates(self, frames: Tensor, wanted: int, preset: Preset) -> list[Tensor]:
-        size, zoom = frames.shape[-2:], preset.zoom
-        if zoom != 1:
-            frames = halve(frames) if zoom < 1 else F.interpolate(frames, scale_factor=zoom, mode="bicubic")
+        if preset.zoom > 1:
+            frames = F.interpolate(frames, scale_factor=preset.zoom, mode="bicubic")
         pyramid = [channels_last(frames)]
         while len(pyramid) < 3 or min(pyramid[-2].shape[-2:]) > 4 * (SMALLEST_GRID - 1):
             pyramid.append(halve(pyramid[-1]))
 
-        coarse, state = self._match(pyramid[1:], wanted, preset.passes)
-        flow, *finer = self.polisher(pyramid, coarse[0].detach(), state)
+        coarse, state = self._match(pyramid[1:], wanted, preset)
+        flow, *finer = self.polisher(pyramid, coarse[0].detach(), state, preset)
         flow = self.smoother(flow)
         if self.config.generation == 1:
             flow = 2 * double(flow, frames.shape[-2:])
-        if zoom != 1:
-            flow = (double(flow, size) if zoom < 1 else F.avg_pool2d(flow, int(zoom))) / zoom
-        return [flow, *finer, *coarse]
+        return [F.avg_pool2d(flow, int(preset.zoom)) / preset.zoom if preset.zoom > 1 else flow, *finer, *coarse]
 
-    def _match(self, pyramid: list[Tensor], wanted: int, finest: tuple[int, ...]) -> tuple[list[Tensor], Tensor]:
+    def _match(self, pyramid: list[Tensor], wanted: int, preset: Preset) -> tuple[list[Tensor], Tensor]:
         """The result of each pass, the last one first, and the state that it left."""
-        passes = [*finest, *[self.config.passes if self.training else self.config.test_passes] * len(pyramid)]
+        depths, usual = len(pyramid) - 1, self.config.passes if self.training else self.config.test_passes
+        passes = [*preset.passes[: max(depths - 1, 1)], *[usual] * depths]
+        turns = [(depth, turn) for depth in reversed(range(depths)) for turn in range(passes[depth])]
+        batch, _, *size = pyramid[-1].shape
+        flow, opposite, state = (pyramid[-1].new_zeros(batch, n, *size) for n in (2, 2, self.matcher.STATE))
         estimates: list[Tensor] = []
-        for depth in reversed(range(len(pyramid) - 1)):
-            level = self.matcher.level(*pyramid[depth : depth + 2])
-            size = level.features.shape[-2:]
-            if not estimates:
-                flow, state = (level.other.new_zeros(len(level.other), n, *size) for n in (2, self.matcher.STATE))
-            else:
-                flow, state = 2 * double(flow, size), double(state, size)
-            for turn in range(passes[depth] - (depth == 0)):
-                flow, state = self.matcher(level, flow.detach(), swap(flow.detach()), state, turn == 0)
-                estimates.insert(0, flow)
+        for left, (depth, turn) in zip(range(len(turns), 0, -1), turns, strict=True):
+            count = batch if left > preset.last else wanted
+            if turn == 0:
+                level = self.matcher.level(pyramid[depth], pyramid[depth + 1], count)
+            if turn == 0 and estimates:
+                size = list(level.features.shape[-2:])
+                flow, opposite, state = 2 * double(flow, size), 2 * double(opposite, size), double(state[:count], size)
+            if left >= min(preset.last, len(turns)):
+                opposite = swap(flow, count)
+            level = Level(*(part[:count] for part in level))
+            flow, state = self.matcher(level, flow[:count], opposite, state[:count], turn == 0 and left > preset.last)
+            estimates.insert(0, flow)
+            flow = flow.detach()
+        return estimates, state
 
-        # No later pass reads the opposite flow, so from here on only the wanted directions are worked out.
-        flow, level = flow.detach(), Level(*(part[:wanted] for part in level))
-        flow, state = self.matcher(level, flow[:wanted], swap(flow)[:wanted], state[:wanted], False)
-        return [flow, *estimates], state
 
+def _standardize(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Both frames in one batch, in units of their pair's deviation, so that neither gain nor offset matters.
 
-def _standardize(first: Tensor, second: Tensor) -> Tensor:
-    """Both frames in one batch, in units of their pair's deviation, so that neither gain nor offset matters."""
+    Then the pair's variance in those units: 1, except for a blank pair.
+    """
     frames = torch.cat([first, second])
-    centred = frames - frames.mean(dim=(2, 3), keepdim=True)
-    variance = centred.square().mean(dim=(1, 2, 3), keepdim=True)
-    return centred * ((variance + swap(variance)) / 2 + 1e-10).rsqrt()
+    frames -= frames.mean(dim=(2, 3), keepdim=True)
+    variance = frames.norm(dim=3, keepdim=True).square().mean(dim=(1, 2), keepdim=True) / frames.shape[3]
+    variance = (variance + swap(variance)) / 2
+    return frames * (variance + 1e-10).rsqrt(), variance.detach() / (variance.detach() + 1e-10)

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tacitflow.ops.convolution import Residual
+from tacitflow.ops.convolution import Residual, mix_channels
 from tacitflow.ops.filters import filter_and_halve
 from tacitflow.ops.warp import full_precision
 
@@ -57,14 +56,10 @@ class Decoder(nn.Module):
 
     def forward(self, clues: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The head's output, and the last hidden layer."""
-        joined = torch.cat([clue.permute(0, 2, 3, 1) for clue in clues], dim=3).permute(0, 3, 1, 2)
-        hidden = F.conv2d(joined, self.entry.weight[:, :, None, None], self.entry.bias)
+        hidden = mix_channels(clues, self.entry.weight, self.entry.bias)
         for layer in self.layers:
             hidden = layer(hidden)
-        # As a product, so that the head comes out channel by channel with no copy.
-        weight = self.head.weight.expand(len(hidden), -1, -1)
-        head = torch.baddbmm(self.head.bias[:, None], weight, hidden.flatten(2)).unflatten(2, hidden.shape[2:])
-        return full_precision(head), hidden
+        return full_precision(mix_channels([hidden], self.head.weight, self.head.bias, planar=True)), hidden
 
 
 def squash(values: Tensor) -> Tensor:

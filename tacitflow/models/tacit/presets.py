@@ -1,16 +1,21 @@
-"""How much work `tacit` puts into a pair outside training. All presets use the same weights."""
+"""How much work `tacit` puts into a pair. All presets use the same weights."""
 
 from typing import NamedTuple
 
 
 class Preset(NamedTuple):
+    """The defaults are those of training."""
+
     zoom: float = 1  # of the frames: a half, or a whole number
-    passes: tuple[int, ...] = (1,)  # at the finest levels; the others take the config's
-    mirrors: tuple[tuple[int, ...], ...] = ()  # axes to flip, for further answers to take the mean with
+    passes: tuple[int, ...] = (1,)  # from the finest level on; the others, and always the coarsest, take the config's
+    last: int = 1  # passes that search only nearby, and share one opposite flow, so that they need not update it
+    half_sweeps: int = 20  # of the variational step at half size
+    full_sweeps: tuple[int, ...] = (8,)  # of each such step at full size
+    slowest: float = 0.985  # see `chebyshev`
 
 
 PRESETS = {
-    "fast": Preset(zoom=0.5),
-    "default": Preset(),
-    "best": Preset(zoom=2, passes=(2,), mirrors=((2, 3),)),
+    "fast": Preset(zoom=0.5, passes=(1, 1, 2), last=2, half_sweeps=30, full_sweeps=(16,), slowest=0.993),
+    "default": Preset(passes=(1, 1, 3, 2), last=2, half_sweeps=40, full_sweeps=(24,), slowest=0.996),
+    "best": Preset(passes=(2, 4, 4), half_sweeps=60, full_sweeps=(32, 32), slowest=0.996),
 }

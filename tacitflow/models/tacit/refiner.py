@@ -8,18 +8,17 @@ from torch import Tensor, nn
 
 from tacitflow.models.tacit.matcher import FAINT, Matcher
 from tacitflow.models.tacit.parts import FEATURES, Decoder, FilterBank, squash
+from tacitflow.models.tacit.presets import Preset
 from tacitflow.ops.candidates import Candidate, along_axes, along_diagonals, choose, match_along
-from tacitflow.ops.census import to_grey
+from tacitflow.ops.census import LUMA
 from tacitflow.ops.constancy import constancy
+from tacitflow.ops.convolution import Pointwise, mix_channels
 from tacitflow.ops.filters import box_mean, double, local_mean
 from tacitflow.ops.layout import swap
-from tacitflow.ops.relax import differences, relax
+from tacitflow.ops.relax import chebyshev, differences, variational_step
 from tacitflow.ops.vectors import unit
 
 WIDTH = 16
-STIFFNESS = 0.7  # of the total-variation prior, which the network scales pixel by pixel
-FLAT = 0.01  # px; smaller steps of the flow are all evened out alike
-DAMPING = 1e-3
 
 
 class Refiner(nn.Module):
@@ -29,13 +28,13 @@ class Refiner(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.bank = FilterBank(3, FEATURES)
-        self.brief = nn.Conv2d(Matcher.STATE, 8, 1)
+        self.brief = Pointwise(Matcher.STATE, 8)
         self.chooser = Decoder(FEATURES + 8 + 8, WIDTH, (1, 2), sum(self.CHOICE))
         self.weigher = Decoder(WIDTH + 8, WIDTH, (1,), 4 + 3 * 4)
         with torch.no_grad():
             self.chooser.head.bias[0] = 1
 
-    def forward(self, pyramid: Sequence[Tensor], flow: Tensor, state: Tensor) -> list[Tensor]:
+    def forward(self, pyramid: Sequence[Tensor], flow: Tensor, state: Tensor, preset: Preset) -> list[Tensor]:
         """The flow at full size, and twice at half size. `pyramid` has both frames; `flow` may go one way only."""
         full, half = pyramid[:2]
         count, size = len(flow), half.shape[-2:]
@@ -46,35 +45,30 @@ class Refiner(nn.Module):
         head, hidden = self.chooser([textures[:count], double(self.brief(state), size), clues])
         logits, tested, trust, look = head.split(self.CHOICE, dim=1)
         probes = textures.detach()
-        tests = box_mean(match_along(probes[:count], swap(probes)[:count], flow, self.CANDIDATES), 3)
+        tests = box_mean(match_along(probes[:count], swap(probes, count), flow, self.CANDIDATES), 3)
         chosen = choose(
             flow, 2 * torch.addcmul(logits, 2 * F.softplus(tested), tests), 2 * trust, look, self.CANDIDATES
         )
 
         flow = chosen.detach()
         equations, misfit = _constancy(half, flow)
-        kinks = torch.cat(differences(flow), dim=1)
+        kinks = differences(flow)
         clues = torch.cat([equations[:, :2] / 8, misfit.log(), squash(8 * kinks), tests[:, :1].detach()], dim=1)
         weights, gate, finer = self.weigher([hidden, clues])[0].split((3, 1, 12), dim=1)
         slopes = gate.sigmoid() * local_mean(kinks, 9)
-        relaxed = flow + _relax(equations, weights, kinks - slopes, 20)
+        paces = chebyshev(preset.half_sweeps, preset.slowest)
+        relaxed = flow + variational_step(equations, weights, kinks - slopes, paces)
 
         size = full.shape[-2:]
         flow = 2 * double(relaxed, size)
         weights = F.pixel_shuffle(finer, 2)[..., : size[0], : size[1]]
-        kinks = torch.cat(differences(flow), dim=1)
-        return [flow + _relax(_constancy(full, flow)[0], weights, kinks, 8), relaxed, chosen]
+        for sweeps in preset.full_sweeps:
+            paces = chebyshev(sweeps, preset.slowest)
+            flow = flow + variational_step(_constancy(full, flow)[0], weights, differences(flow), paces)
+        return [flow, relaxed, chosen]
 
 
 def _constancy(frames: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
-    grey = to_grey(frames).to(flow.dtype)
-    return constancy(grey[: len(flow)], swap(grey)[: len(flow)], flow)
-
-
-def _relax(equations: Tensor, weights: Tensor, kinks: Tensor, sweeps: int) -> Tensor:
-    """A variational step. `weights` are the network's say on each pixel's equations and on its two links."""
-    factors = (12 * weights.sigmoid() - 6).exp2()
-    squares = kinks.detach().square()
-    links = STIFFNESS * factors[:, 1:] * (squares[:, ::2] + squares[:, 1::2] + FLAT**2).rsqrt()
-    damping = equations.new_tensor([DAMPING, DAMPING, 0, 0, 0]).view(1, 5, 1, 1)
-    return relax(torch.addcmul(damping, factors[:, :1], equations), links, kinks.chunk(2, dim=1), sweeps)
+    with torch.autocast(flow.device.type, enabled=False):
+        grey = mix_channels([frames.to(flow.dtype)], flow.new_tensor([LUMA]), flow.new_zeros(1), planar=True)
+    return constancy(grey[: len(flow)], swap(grey, len(flow)), flow)

@@ -19,6 +19,9 @@ from torch import Tensor
 FOLDER = Path(__file__).parent
 FLAGS = ("-O3", "-march=native", "-fopenmp", "-fno-math-errno", "-ffp-contract=fast", "-fPIC")
 WIDEST_VECTOR = 16  # floats
+LARGE = 1 << 18  # floats
+
+_NUMBERS: dict[type, Any] = {int: ctypes.c_long, bool: ctypes.c_long, float: ctypes.c_float}
 
 
 @cache
@@ -64,11 +67,9 @@ def run(name: str, *arguments: Any) -> None:
 
 
 def _to_c(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return ctypes.c_void_p(value.data_ptr())
-    if isinstance(value, float):
-        return ctypes.c_float(value)
-    return ctypes.c_long(value) if isinstance(value, int) else value
+    if number := _NUMBERS.get(type(value)):
+        return number(value)
+    return ctypes.c_void_p(value.data_ptr()) if isinstance(value, Tensor) else value
 
 
 def channels_last(image: Tensor) -> Tensor:
@@ -76,7 +77,9 @@ def channels_last(image: Tensor) -> Tensor:
 
 
 def new_floats(*shape: int) -> Tensor:
-    """Empty, and aligned by hand: torch's way leaves slivers that keep glibc from reusing large blocks."""
+    """Empty. A large block is aligned by hand: torch's way leaves slivers that keep glibc from reusing it."""
+    if math.prod(shape) < LARGE:
+        return torch.empty(shape, dtype=torch.float32, device="cpu")
     block = np.empty(math.prod(shape) + WIDEST_VECTOR, np.float32)
     start = -block.ctypes.data // 4 % WIDEST_VECTOR
     return torch.from_numpy(block[start : start - WIDEST_VECTOR].reshape(shape))
@@ -84,4 +87,5 @@ def new_floats(*shape: int) -> Tensor:
 
 def new_image(like: Tensor, channels: int) -> Tensor:
     """Empty, channels last, and otherwise of that N x C x H x W tensor's shape."""
-    return new_floats(len(like), *like.shape[2:], channels).permute(0, 3, 1, 2).detach()
+    batch, _, height, width = like.shape
+    return new_floats(batch, height, width, channels).permute(0, 3, 1, 2).detach()

@@ -62,3 +62,20 @@ void filter_backward(long threads, const float *image, const float *grad, float 
             }
     }
 }
+
+// The binomial filter 1, 3, 3, 1 at stride 2, along both axes.
+void halve(long threads, const float *image, float *out, float *lines, long batch, long channels, long height,
+           long width) {
+    long wide = (width + 1) / 2, size = line_size(channels, width);
+#pragma omp parallel for num_threads(threads)
+    for (long row = 0; row < batch * ((height + 1) / 2); row++) {
+        float *line = fetch_lines(image, lines, row, channels, height, width), *to = out + row * wide * channels;
+        for (long i = 0; i < size; i++)
+            line[i] = (line[size + i] + 3 * (line[2 * size + i] + line[3 * size + i]) + line[4 * size + i]) / 64;
+        for (long c = 0; c < channels; c++)
+            for (long x = 0; x < wide; x++) {
+                const float *taps = line + (2 * x + 1) * channels + c;
+                to[x * channels + c] = taps[0] + 3 * (taps[channels] + taps[2 * channels]) + taps[3 * channels];
+            }
+    }
+}

@@ -33,5 +33,14 @@ class Filter(torch.autograd.Function):
         return None, sums.sum(0).permute(3, 2, 0, 1)[:count]
 
 
+def halve(image: Tensor) -> Tensor:
+    """Without a gradient. A contiguous image goes as one of a single channel for each of its own."""
+    if image.shape[1] > 1 and image.is_contiguous():
+        return halve(image.flatten(0, 1)[:, None])[:, 0].unflatten(0, image.shape[:2])
+    out = new_floats(len(image), *((side + 1) // 2 for side in image.shape[2:]), image.shape[1])
+    run("halve", channels_last(image), out, _lines(image), *image.shape)
+    return out.permute(0, 3, 1, 2)
+
+
 def _lines(image: Tensor) -> Tensor:
     return new_floats(torch.get_num_threads(), ask("lines_size", image.shape[1], image.shape[3]))

@@ -1,4 +1,4 @@
-// The sweeps of relax.py, on N x C x H x W images. The last column's and the last row's links are zero.
+// The system and the sweeps of relax.py, on N x C x H x W images. The last column's and the last row's links are zero.
 #include "vector.h"
 
 // One row of one sample. At the border a neighbour is the pixel itself, and its link one of those zeros.
@@ -34,6 +34,71 @@ INLINE float pull(Row r, const float *v, long x, long left, long right) {
     pixel(r, 0, 0, width > 1, __VA_ARGS__);                                                   \
     _Pragma("GCC ivdep") for (long x = 1; x < width - 1; x++) pixel(r, x, 1, 1, __VA_ARGS__); \
     if (width > 1) pixel(r, width - 1, 1, 0, __VA_ARGS__)
+
+void differences(long threads, const float *image, float *out, long batch, long channels, long height, long width) {
+    long sample = channels * height * width;
+#pragma omp parallel for num_threads(threads)
+    for (long row = 0; row < batch * channels * height; row++) {
+        const float *own = image + row * width, *next = row % height + 1 < height ? own + width : own;
+        float *across = out + row / (channels * height) * sample + row * width, *below = across + sample;
+        for (long x = 0; x < width - 1; x++) across[x] = own[x + 1] - own[x];
+        for (long x = 0; x < width; x++) below[x] = next[x] - own[x];
+        across[width - 1] = 0;
+    }
+}
+
+// 2^(12 sigmoid(logit) - 6)
+INLINE vec factor_of(vec logit) {
+    vec small = exponential(-greater(logit, -logit));
+    return 64 * exponential(-12 * 0.693147181f * choose(logit > 0, small, (vec){0} + 1) / (1 + small));
+}
+
+// `factor` is that of the equations. It lies where the pixel's first force goes.
+INLINE void assemble(Row r, long x, long left, long right, const float *equations, const float *kinks, float *inverse,
+                     float *force, float damping) {
+    long p = r.plane;
+    float factor = force[x], beside = r.across[left ? x - 1 : r.width - 1];
+    float total = damping + r.across[x] + r.below[x] + beside + r.above[x];
+    float xx = factor * equations[x] + total, yy = factor * equations[x + p] + total,
+          xy = factor * equations[x + 2 * p];
+    float scale = 1 / (xx * yy - xy * xy);
+    inverse[x] = scale * yy, inverse[x + p] = scale * xx, inverse[x + 2 * p] = -scale * xy;
+    UNROLLED for (long c = 0, at = x; c < 2; c++, at += p) force[at] =
+        factor * equations[at + 3 * p] + r.across[x] * kinks[at] - beside * kinks[at - left] +
+        r.below[x] * kinks[at + 2 * p] - r.above[x] * kinks[at + 2 * p + r.up];
+}
+
+void system_of(long threads, const float *equations, const float *weights, const float *kinks, float *inverse,
+               float *force, float *links, long batch, long height, long width, float stiffness, float flat,
+               float damping) {
+    long p = height * width;
+#define ROW_OF(image, channels) (image + start_of(row, channels, height, width))
+#pragma omp parallel num_threads(threads)
+    {
+#pragma omp for
+        for (long row = 0; row < batch * height; row++) {
+            const float *logits = ROW_OF(weights, 3), *kink = ROW_OF(kinks, 4);
+            float *link = ROW_OF(links, 2), *factor = ROW_OF(force, 2);
+            for (long x = 0, left = width; left > 0; x += LANES, left -= LANES) {
+                store(factor + x, factor_of(load(logits + x, left)), left);
+                UNROLLED for (long c = 0; c < 2; c++) {
+                    vec u = load(kink + 2 * c * p + x, left), v = load(kink + (2 * c + 1) * p + x, left);
+                    vec scale = stiffness * factor_of(load(logits + (c + 1) * p + x, left));
+                    store(link + c * p + x, scale / root(u * u + v * v + flat * flat), left);
+                }
+            }
+            link[width - 1] = 0;
+            if (row % height == height - 1) memset(link + p, 0, 4 * width);
+        }
+#pragma omp for
+        for (long row = 0; row < batch * height; row++) {
+            Row r = row_at(inverse, links, row, height, width);
+            const float *own = ROW_OF(equations, 5), *kink = ROW_OF(kinks, 4);
+            float *inverted = ROW_OF(inverse, 3), *forced = ROW_OF(force, 2);
+            ALONG_ROW(assemble, own, kink, inverted, forced, damping);
+        }
+    }
+}
 
 INLINE void sweep(Row r, long x, long left, long right, const float *force, const float *before, const float *now,
                   float *next, float pace) {

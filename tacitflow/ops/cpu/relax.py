@@ -10,6 +10,24 @@ from torch.autograd.function import once_differentiable
 from tacitflow.ops.cpu.build import new_floats, run
 
 
+def differences(image: Tensor) -> Tensor:
+    """Without a gradient."""
+    out = new_floats(len(image), 2 * image.shape[1], *image.shape[2:])
+    run("differences", image.contiguous(), out, *image.shape)
+    return out
+
+
+def system(equations: Tensor, weights: Tensor, kinks: Tensor, *constants: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Without gradients."""
+    batch, _, *size = kinks.shape
+    given = [
+        each.expand(batch, count, *size).contiguous() for each, count in ((equations, 5), (weights, 3), (kinks, 4))
+    ]
+    inverse, force, links = (new_floats(batch, count, *size) for count in (3, 2, 2))
+    run("system_of", *given, inverse, force, links, batch, *size, *constants)
+    return inverse, force, links
+
+
 class Sweeps(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inverse: Tensor, force: Tensor, links: Tensor, paces: Sequence[float]) -> Tensor:
