@@ -15,7 +15,7 @@ class Preset(NamedTuple):
 
 
 PRESETS = {
-    "fast": Preset(zoom=0.5, passes=(1, 1, 2), last=2, half_sweeps=30, full_sweeps=(16,), slowest=0.993),
-    "default": Preset(passes=(1, 1, 3, 2), last=2, half_sweeps=40, full_sweeps=(24,), slowest=0.996),
+    "fast": Preset(zoom=0.5, passes=(1, 1, 1), last=2, half_sweeps=30, full_sweeps=(16,), slowest=0.993),
+    "default": Preset(passes=(1, 1, 3, 1), last=2, half_sweeps=32, full_sweeps=(24,), slowest=0.996),
     "best": Preset(passes=(2, 4, 4), half_sweeps=60, full_sweeps=(32, 32), slowest=0.996),
 }
