@@ -76,7 +76,7 @@ def _model_layers(model: str) -> list[Layer]:
     weights = read_weights(model)
     settings: dict[str, Any] = {"model": weights.config.model_dump(mode="json"), "train.pretrained_model": model}
     if weights.config.type == "tacit":
-        settings["model"]["smoother"] = True
+        settings["model"] |= {"smoother": True, "all_sweeps": True}
     else:
         settings["train.lr_scheduler.params.max_lr"] = 1e-4  # larger networks are trained at lower rates
     return [keyed_layer(weights.source, settings)]

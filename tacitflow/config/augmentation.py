@@ -65,8 +65,9 @@ class CollageConfig(Section):
     objects: Annotated[int, Field(ge=0, le=32)] = 3  # the most in a view
     max_shift: Positive = 32.0  # px
     max_noise: Share = 0.04
-    bare: Share = 0.0  # of the views, with a still and blank background
-    travel: Share = 0.0  # of the other views, as from a fast vehicle
+    fluid: Share = 0.0  # of the views, dim, in eddies, and with no cut-outs
+    bare: Share = 0.0  # of the other views, with a still and blank background
+    travel: Share = 0.0  # of those left, as from a fast vehicle
     weight: Weight = 1.0
 
 

@@ -123,6 +123,13 @@ def degrade(frames: Tensor, max_noise: float, rng: np.random.Generator) -> Tenso
     return (frames + max_noise * rng.uniform(0.15, 1) ** 3 * noise).clamp(0, 1).mul(255).round() / 255
 
 
+def shot_noise(frames: Tensor, rng: np.random.Generator) -> Tensor:
+    """The pair as a dim exposure shows it, with from 30 to 10,000 photons for white."""
+    photons = 10 ** rng.uniform(1.5, 4)
+    noise = frames.new_tensor(rng.standard_normal((2, 1, *frames.shape[-2:]), np.float32))
+    return frames + noise * (frames.clamp(min=0) / photons).sqrt()
+
+
 def shift_hue(frames: Tensor, turns: float | Tensor) -> Tensor:
     """Turn the hue of N x 3 x H x W RGB, keeping HSV's saturation and value."""
     value = frames.amax(1, keepdim=True)

@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 
 from tacitflow.config.augmentation import CollageConfig
-from tacitflow.datasets.appearance import degrade
+from tacitflow.datasets.appearance import degrade, shot_noise
 from tacitflow.datasets.batches import Batch
 from tacitflow.datasets.motions import (
     Motion,
     mapped,
     placement,
     random_camera,
+    random_eddies,
     random_homography,
     random_travel,
     random_waves,
@@ -54,6 +55,9 @@ def collage(batch: Batch, forward: Tensor, backward: Tensor, config: CollageConf
 def compose(source: Tensor, config: CollageConfig, rng: np.random.Generator) -> Collage:
     """One collage from 2 x 6 x H x W: each frame's colours, its flow to the other, and where that flow is sound."""
     grid, size = pixel_grid(source.new_empty(config.size)), np.array(config.size[::-1])
+    if config.fluid and rng.random() < config.fluid:  # teaches it where to be smooth
+        view = _background(source, grid, random_eddies(size, rng), rng)
+        return view._replace(frames=shot_noise(view.frames, rng))
     pace = 1 if rng.random() < 0.65 else rng.uniform(0.03, 0.5)
     shutter = rng.uniform(0.05, 0.4) * (rng.random() < 0.25)
     if config.bare and rng.random() < config.bare:  # teaches the network not to make motion out of noise

@@ -26,16 +26,29 @@ class Crease(NamedTuple):
         return focus + (points + self.sideways * depth * along) / (1 - self.forward * depth).clamp(min=0.1)
 
 
+class Ripple(NamedTuple):
+    """A wave of shear. Several at different angles make eddies that keep areas, as a fluid's do."""
+
+    wave: Wave
+    angle: float
+
+    def move(self, points: Tensor, sign: int = 1) -> Tensor:
+        """With a `sign` of -1, it undoes itself."""
+        cos, sin = np.cos(self.angle), np.sin(self.angle)
+        along, across = points.new_tensor([[cos, sin], [-sin, cos]]).view(2, 1, 2, 1, 1)
+        return points + sign * along * _swing(self.wave, (points * across).sum(1, keepdim=True))
+
+
 class Motion(NamedTuple):
-    """Creases, then a homography, then a wave along x and one along y. It works on N x 2 x H x W points."""
+    """Bends, then a homography, then a wave along x and one along y. It works on N x 2 x H x W points."""
 
     homography: np.ndarray
     waves: tuple[Wave, Wave] | None = None
-    creases: tuple[Crease, ...] = ()
+    bends: tuple[Crease | Ripple, ...] = ()
 
     def move(self, points: Tensor) -> Tensor:
-        for crease in self.creases:
-            points = crease.move(points)
+        for bend in self.bends:
+            points = bend.move(points)
         points = mapped(self.homography, points)
         if not self.waves:
             return points
@@ -47,8 +60,8 @@ class Motion(NamedTuple):
             y = points[:, 1:] - _swing(self.waves[1], points[:, :1])
             points = torch.cat([points[:, :1] - _swing(self.waves[0], y), y], dim=1)
         points = mapped(np.linalg.inv(self.homography), points)
-        for crease in reversed(self.creases):
-            points = crease.move(points, -1)
+        for bend in reversed(self.bends):
+            points = bend.move(points, -1)
         return points
 
 
@@ -80,7 +93,14 @@ def random_travel(size: np.ndarray, shift: float, rng: np.random.Generator) -> M
     crease = Crease(focus, angle, rng.uniform(0.05, 0.28) / (across + size.max() / 2), rng.normal(0, 0.08))
     middle = crease.move(torch.from_numpy(size / 2).view(1, 2, 1, 1)).flatten().numpy()
     back = placement(middle, size / 2, zoom=rng.uniform(1, 1.15))
-    return Motion(random_homography(size / 2, shift, 0.3, size.max(), rng) @ back, creases=(crease,))
+    return Motion(random_homography(size / 2, shift, 0.3, size.max(), rng) @ back, bends=(crease,))
+
+
+def random_eddies(size: np.ndarray, rng: np.random.Generator) -> Motion:
+    """A slow drift, and ripples of about the frame's size."""
+    bend, span = 0.2 * rng.uniform(0.2, 1) ** 2, size.max() * rng.uniform(0.4, 1)
+    ripples = (Ripple(wave, rng.uniform(0, 7)) for _ in range(3) for wave in random_waves(span, bend, rng))
+    return Motion(random_homography(size / 2, 10 * rng.random() ** 2, 0.1, size.max(), rng), bends=tuple(ripples))
 
 
 def random_waves(span: float, bend: float, rng: np.random.Generator) -> tuple[Wave, Wave]:

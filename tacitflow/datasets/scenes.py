@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from tacitflow.config.section import Section, Shape
+from tacitflow.config.section import Section, Shape, Share
 from tacitflow.datasets.pairs import Truth
-from tacitflow.datasets.textures import dead_leaves, mixed_texture
+from tacitflow.datasets.textures import dead_leaves, mixed_texture, specks
 from tacitflow.utils.randomness import keyed_rng
 
 
@@ -19,6 +19,7 @@ class ScenesConfig(Section):
     max_shift: NonNegativeFloat = 8.0  # px
     max_objects: NonNegativeInt = 3
     textures: Literal["leaves", "mixed"] = "leaves"
+    specks: Share = 0.0  # of the layers, which show particles instead
     train_count: PositiveInt = 100_000
     val_count: PositiveInt = 32
 
@@ -96,7 +97,8 @@ class Scenes(Sequence[Scene]):
 
 def _layer(rng: np.random.Generator, config: ScenesConfig, is_object: bool) -> _Layer:
     size, margin = np.array(config.size[::-1]), int(2 * config.max_shift) + 2
-    texture = (mixed_texture if config.textures == "mixed" else dead_leaves)(rng, *(size + 2 * margin))
+    usual = mixed_texture if config.textures == "mixed" else dead_leaves
+    texture = (specks if config.specks and rng.random() < config.specks else usual)(rng, *(size + 2 * margin))
     opacity = np.full(texture.shape[:2], 0 if is_object else 255, np.uint8)
     centre = size / 2
     if is_object:

@@ -34,6 +34,15 @@ def mixed_texture(rng: np.random.Generator, width: int, height: int) -> np.ndarr
     return cv2.GaussianBlur(picture, (0, 0), rng.uniform(0.4, 0.9))
 
 
+def specks(rng: np.random.Generator, width: int, height: int) -> np.ndarray:
+    """Grey particles, as a microscope or a laser sheet shows them: mostly bright on dark."""
+    radius = np.exp(rng.uniform(-0.4, 1))
+    lit = rng.random((height, width)) < np.exp(rng.uniform(-4.3, -2.7)) / radius**2
+    light = cv2.GaussianBlur(lit * rng.uniform(0.2, 1, lit.shape), (0, 0), radius) * 2 * np.pi * radius**2
+    grey = (rng.uniform(80, 220) * (light + rng.uniform(0.02, 0.3))).clip(0, 255).astype(np.uint8)
+    return np.dstack([grey if rng.random() < 0.8 else 255 - grey] * 3)
+
+
 def _material(rng: np.random.Generator, width: int, height: int) -> np.ndarray:
     """A pattern of any contrast around one colour, as float32."""
     kind = rng.choice(["leaves", "grain", "boxes", "stripes"], p=[0.3, 0.4, 0.22, 0.08])

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from tacitflow.config.augmentation import CollageConfig
-from tacitflow.datasets.appearance import blur
+from tacitflow.datasets.appearance import blur, shot_noise
 from tacitflow.datasets.batches import Batch
 from tacitflow.datasets.collage import collage, compose
 from tacitflow.losses.occlusion import forward_backward_visibility
@@ -18,11 +18,12 @@ def source(step=(2, 1)):
     return frames, flows
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_warping_a_collage_by_its_flow_gives_the_other_frame(seed):
+@pytest.mark.parametrize("seed", range(20))
+def test_warping_a_collage_by_its_flow_gives_the_other_frame(seed, monkeypatch):
+    monkeypatch.setattr("tacitflow.datasets.collage.shot_noise", lambda frames, _: frames)
     frames, flows = source()
     parts = torch.cat([frames, flows, lands_inside(flows)], dim=1)
-    config = CollageConfig(size=(64, 80), max_shift=20, travel=float(seed >= 12))
+    config = CollageConfig(size=(64, 80), max_shift=20, travel=float(seed >= 12), fluid=float(seed >= 16))
     frames, flows, known = compose(parts, config, np.random.default_rng(seed))
     shows = (known * lands_inside(flows) * forward_backward_visibility(flows, flows.flip(0))).bool()[:, 0]
     assert shows.float().mean() > 0.4
@@ -39,6 +40,12 @@ def test_a_bare_collage_has_a_blank_background_that_stands_still():
     parts = torch.cat([frames, flows, lands_inside(flows)], dim=1)
     frames, flows, known = compose(parts, CollageConfig(bare=1.0, objects=0), np.random.default_rng(0))
     assert (frames.std(dim=(0, 2, 3)).max(), flows.abs().max(), known.min()) == pytest.approx((0, 0, 1), abs=1e-6)
+
+
+def test_shot_noise_grows_with_the_root_of_the_light():
+    frames = torch.tensor([0, 0.2, 0.8]).view(1, 3, 1, 1).expand(2, -1, 32, 32)
+    black, dim, bright = (shot_noise(frames, np.random.default_rng(0)) - frames).std(dim=(0, 2, 3)).tolist()
+    assert (black, bright / dim) == pytest.approx((0, 2), abs=1e-3)
 
 
 def test_a_collage_depends_on_its_slot_and_not_on_the_rank():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from tacitflow.datasets.motions import Motion, mapped, random_crease, random_homography, random_travel, random_waves
+from tacitflow.datasets.motions import Motion, mapped, random_crease, random_eddies, random_homography, random_travel, random_waves
 from tacitflow.datasets.outlines import outline
 from tacitflow.ops.warp import pixel_grid
 
@@ -27,6 +27,17 @@ def test_travel_spreads_the_view_about_its_middle(seed):
     torch.testing.assert_close(motion.undo(moved), GRID)
     torch.testing.assert_close(moved[..., 30, 40], GRID[..., 30, 40])
     assert 1 < moved.std(dim=(2, 3)).prod() / GRID.std(dim=(2, 3)).prod() < 3
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_eddies_keep_areas_and_are_undone_exactly(seed):
+    motion = random_eddies(SIZE, np.random.default_rng(seed))._replace(homography=np.eye(3))
+    moved = motion.move(GRID)
+    torch.testing.assert_close(motion.undo(moved), GRID)
+    assert (moved - GRID).std(dim=(2, 3)).sum() > 0.01
+    steps = 1e-6 * torch.eye(2, dtype=GRID.dtype)[..., None, None]
+    jacobian = (motion.move(GRID + steps) - moved).permute(2, 3, 0, 1) / 1e-6
+    assert (jacobian.det() - 1).abs().max() < 1e-5
 
 
 def test_a_homography_moves_its_centre_by_the_shift():

@@ -50,6 +50,12 @@ def test_large_motion_is_followed(builtin):
     assert np.median(np.linalg.norm(flow - (41, -23), axis=-1)) < 0.1
 
 
+def test_specks_are_followed_to_a_part_of_a_pixel(builtin):
+    first, second, truth, visible = scene_tensors(specks=1.0, max_objects=0)
+    assert torch.equal(first[:, 0], first[:, 2])
+    assert (builtin.module(first, second) - truth).norm(dim=1, keepdim=True)[visible.bool()].mean() < 0.1
+
+
 def test_blank_frames_do_not_move(builtin):
     blank = np.full((64, 64), 200, np.uint8)
     assert np.abs(builtin(blank, blank)).max() < 0.5
@@ -120,6 +126,15 @@ def test_slower_presets_make_less_error():
         flows = [tacitflow.load(preset=name, device="cpu").module(first, second) for name in PRESETS]
     fast, default, best = ((flow - truth).norm(dim=1).mean() for flow in flows)
     assert best < default < fast
+
+
+@pytest.mark.parametrize("all_sweeps", [False, True])
+def test_with_all_sweeps_training_refines_as_the_default_preset_does(all_sweeps):
+    model = get_model(TacitConfig(type="tacit", generation=2, all_sweeps=all_sweeps, test_passes=2))
+    model.preset = model.preset._replace(passes=(1,), last=1)
+    pair = scene_tensors(size=(48, 64))[:2]
+    trained, used = (model.train(mode)(*pair).forward[0] for mode in (True, False))
+    assert torch.allclose(trained, used, atol=1e-4) == all_sweeps
 
 
 def test_the_flag_picks_the_preset(command, tmp_path):

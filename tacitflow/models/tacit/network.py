@@ -34,9 +34,10 @@ class TacitConfig(ModelConfig):
     size: Literal["small", "medium", "large"] = "medium"
     passes: Passes = 2  # of the matcher, at each level but the finest
     test_passes: Passes = 4  # the same outside training
+    all_sweeps: bool = False  # training makes as many variational sweeps as the default preset
     smoother: bool = False
 
-    free_keys: ClassVar = ("passes", "test_passes", "smoother")
+    free_keys: ClassVar = ("passes", "test_passes", "all_sweeps", "smoother")
     inherited_keys: ClassVar = ("generation",)
     optional_parts: ClassVar = ("smoother.",)
 
@@ -49,6 +50,7 @@ class Tacit(nn.Module):
         self.matcher = first_generation.Matcher(config.size) if first else Matcher(config.size)
         self.polisher = first_generation.Polisher() if first else Refiner()
         self.smoother = Smoother(bands=3 if first else 4) if config.smoother else nn.Identity()
+        self.training_preset = PRESETS["default"]._replace(passes=(1,), last=1) if config.all_sweeps else Preset()
         self.use_preset("default")
 
     def use_preset(self, name: str) -> None:
@@ -58,7 +60,7 @@ class Tacit(nn.Module):
     def forward(self, first: Tensor, second: Tensor, both_ways: bool = False) -> Flows:
         """The answer, then every estimate on the way to it, from the last to the first."""
         count, size = len(first), first.shape[-2:]
-        wanted, preset = (1 + both_ways) * count, Preset() if self.training else self.preset
+        wanted, preset = (1 + both_ways) * count, self.training_preset if self.training else self.preset
         if not self.training and min(size) * min(preset.zoom, 1) < TINY:
             preset = preset._replace(zoom=3 if min(size) < TINY else 1)
         frames, contrast = _standardize(*(halve(each) if preset.zoom < 1 else each for each in (first, second)))

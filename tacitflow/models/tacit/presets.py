@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Preset(NamedTuple):
-    """The defaults are those of training."""
+    """The defaults are those of training, without `all_sweeps`."""
 
     zoom: float = 1  # of the frames: a half, or a whole number
     passes: tuple[int, ...] = (1,)  # from the finest level on; the others, and always the coarsest, take the config's
