@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 import torch
 
-from tacitflow.datasets.motions import Motion, mapped, random_crease, random_eddies, random_homography, random_travel, random_waves
+from tacitflow.datasets.motions import (
+    Motion,
+    mapped,
+    random_crease,
+    random_eddies,
+    random_homography,
+    random_travel,
+    random_waves,
+)
 from tacitflow.datasets.outlines import outline
 from tacitflow.ops.warp import pixel_grid
 
