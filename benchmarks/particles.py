@@ -1,4 +1,4 @@
-"""Particle images in a known vortex flow: a domain that the built-in model has not seen."""
+"""Particle images in a known vortex flow, drawn by other code than the specks that training sees."""
 
 import numpy as np
 
