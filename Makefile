@@ -5,17 +5,23 @@ PIP := $(BIN)/python -m pip install --quiet --no-compile
 # Modules are compiled when they are first imported. Without that cache, each start takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test browser
+MAKEFLAGS += --jobs=2
+
+.PHONY: install demo test lint pytest browser
 
 install: .venv/.installed
 
 demo: .venv/.installed
 	$(BIN)/python main.py -c configs/demo.json
 
-test: .venv/.installed-dev browser
+test: lint pytest
+
+lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+pytest: .venv/.installed-dev browser
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal
 
 # The report's tests drive Chromium.

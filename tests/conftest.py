@@ -1,5 +1,6 @@
 """Fixtures for real data, a real S3 server and the command line."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -19,6 +20,7 @@ from tests.support import REPO, TINY, shared_folder
 
 torch.set_num_threads(1)  # the suite runs one test on each core
 cv2.setNumThreads(0)
+gc.set_threshold(100_000)  # each full collection walks all of torch, and tracing sets off many
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["PYTHONPATH"] = str(REPO)
 os.environ["TRITON_INTERPRET"] = str(int(not torch.cuda.is_available()))  # read when Triton is imported
