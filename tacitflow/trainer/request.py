@@ -124,7 +124,7 @@ def _with_options(layers: list[Layer], request: Request, debug_device: str | Non
 
 
 def _inherited(config: Config, parent: RunFolder | None) -> list[Layer]:
-    """The model's keys that follow the run or the weights that a job starts from."""
+    """The model's keys that follow the run or the weights that a job starts from. A switch that is off does not."""
     keys, weights = config.model.inherited_keys, config.train.pretrained_model
     if keys and parent:
         source, model = parent.url, check_config(parent.config_layers()).model
@@ -132,7 +132,7 @@ def _inherited(config: Config, parent: RunFolder | None) -> list[Layer]:
         source, model = weights, read_weights(weights).config
     else:
         return []
-    return [keyed_layer(source, {f"model.{key}": value for key, value in model if key in keys})]
+    return [keyed_layer(source, {f"model.{key}": value for key, value in model if key in keys and value is not False})]
 
 
 def _anchored(config: Config) -> Layer:

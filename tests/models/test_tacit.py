@@ -79,6 +79,7 @@ def test_the_module_takes_batches_and_passes_gradients_to_the_frames(builtin):
     assert builtin.module(first[:, :1], second[:, :1]).shape == flows.shape
 
 
+@pytest.mark.usefixtures("early_rival")
 def test_half_precision_stays_close_on_wide_frames(builtin):
     first, second = torch.tensor(panning(2, (48, 1242))).permute(0, 3, 1, 2)[:, None] / 255
     with torch.no_grad():
@@ -89,6 +90,13 @@ def test_half_precision_stays_close_on_wide_frames(builtin):
     assert (rough - exact)[..., 1000:].norm(dim=1).mean() < 0.05
 
 
+@pytest.fixture
+def early_rival(monkeypatch):
+    """So that small frames reach the judge."""
+    monkeypatch.setattr("tacitflow.models.tacit.network.RIVAL_GRID", 2)
+
+
+@pytest.mark.usefixtures("early_rival")
 @pytest.mark.parametrize("weights", [None, TACIT])
 def test_the_fast_path_agrees_with_the_plain_one(weights):
     model = tacitflow.load(weights, device="cpu").module.network.double()
@@ -103,6 +111,7 @@ def test_the_fast_path_agrees_with_the_plain_one(weights):
     torch.testing.assert_close(flows_and_gradients(False), flows_and_gradients(True), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.usefixtures("early_rival")
 def test_the_c_kernels_give_the_plain_flow(builtin):
     first, second = scene_tensors(size=(75, 110))[:2]
     with plain_twins():
@@ -150,10 +159,11 @@ def test_a_preset_that_cannot_be_had_is_explained(command, tiny):
     assert "for tacit models" in command("export", "-m", tiny().folder, "--preset", "fast", *PLUGIN).refusal()
 
 
+@pytest.mark.usefixtures("early_rival")
 @pytest.mark.parametrize("generation", [1, 2])
 @pytest.mark.parametrize("size", ["small", "medium", "large"])
 def test_no_tensor_is_made_on_a_default_device(size, generation):
-    model = get_model(TacitConfig(type="tacit", size=size, generation=generation))
+    model = get_model(TacitConfig(type="tacit", size=size, generation=generation, rival=True))
     first, second = scene_tensors(size=(32, 48))[:2]
     with torch.device("meta"):
         assert model(first, second, both_ways=True).backward[0].isfinite().all()

@@ -16,6 +16,7 @@ from tacitflow.config.schema import ModelConfig
 from tacitflow.models.network import Flows
 from tacitflow.models.smoother import Smoother
 from tacitflow.models.tacit import first_generation
+from tacitflow.models.tacit.judge import Guess, Judge
 from tacitflow.models.tacit.matcher import Matcher
 from tacitflow.models.tacit.parts import Level
 from tacitflow.models.tacit.presets import PRESETS, Preset
@@ -24,6 +25,8 @@ from tacitflow.ops.filters import double, halve
 from tacitflow.ops.layout import channels_last, swap
 
 SMALLEST_GRID = 6  # cells on the shorter side of the coarsest level
+RIVAL_GRID = 16  # the rival starts at the coarsest level that has as many
+RIVAL_PASSES = 2
 TINY = 48  # pixels; frames with a shorter side leave the matcher too few cells, and are enlarged outside training
 
 Passes = Annotated[int, Field(ge=1, le=16)]
@@ -35,11 +38,12 @@ class TacitConfig(ModelConfig):
     passes: Passes = 2  # of the matcher, at each level but the finest
     test_passes: Passes = 4  # the same outside training
     all_sweeps: bool = False  # training makes as many variational sweeps as the default preset
+    rival: bool = False  # in the second generation
     smoother: bool = False
 
-    free_keys: ClassVar = ("passes", "test_passes", "all_sweeps", "smoother")
-    inherited_keys: ClassVar = ("generation",)
-    optional_parts: ClassVar = ("smoother.",)
+    free_keys: ClassVar = ("passes", "test_passes", "all_sweeps", "rival", "smoother")
+    inherited_keys: ClassVar = ("generation", "rival")
+    optional_parts: ClassVar = ("judge.", "smoother.")
 
 
 @MODELS.register("tacit", TacitConfig)
@@ -49,6 +53,7 @@ class Tacit(nn.Module):
         self.config, first = config, config.generation == 1
         self.matcher = first_generation.Matcher(config.size) if first else Matcher(config.size)
         self.polisher = first_generation.Polisher() if first else Refiner()
+        self.judge = Judge() if config.rival and not first else None
         self.smoother = Smoother(bands=3 if first else 4) if config.smoother else nn.Identity()
         self.training_preset = PRESETS["default"]._replace(passes=(1,), last=1) if config.all_sweeps else Preset()
         self.use_preset("default")
@@ -91,6 +96,7 @@ class Tacit(nn.Module):
         batch, _, *size = pyramid[-1].shape
         flow, opposite, state = (pyramid[-1].new_zeros(batch, n, *size) for n in (2, 2, self.matcher.STATE))
         estimates: list[Tensor] = []
+        judge = self.judge
         for left, (depth, turn) in zip(range(len(turns), 0, -1), turns, strict=True):
             count = batch if left > preset.last else wanted
             if turn == 0:
@@ -103,8 +109,20 @@ class Tacit(nn.Module):
             level = Level(*(part[:count] for part in level))
             flow, state = self.matcher(level, flow[:count], opposite, state[:count], turn == 0 and left > preset.last)
             estimates.insert(0, flow)
+            if judge and left > preset.last and min(flow.shape[-2:]) >= RIVAL_GRID:
+                (flow, state), judge = judge(level, Guess(flow.detach(), state), self._rival(level)), None
+                estimates.insert(0, flow)
             flow = flow.detach()
         return estimates, state
+
+    @torch.no_grad()
+    def _rival(self, level: Level) -> Guess:
+        """What the matcher finds at this level with no word from the coarser ones."""
+        batch, _, *size = level.context.shape
+        flow, state = (level.other.new_zeros(batch, n, *size) for n in (2, self.matcher.STATE))
+        for turn in range(RIVAL_PASSES):
+            flow, state = self.matcher(level, flow, swap(flow), state, turn == 0)
+        return Guess(flow, state)
 
 
 def _standardize(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
