@@ -1,11 +1,13 @@
 """Fixtures for real data, a real S3 server and the command line."""
 
 import gc
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
@@ -22,8 +24,9 @@ torch.set_num_threads(1)  # the suite runs one test on each core
 cv2.setNumThreads(0)
 gc.set_threshold(100_000)  # each full collection walks all of torch, and tracing sets off many
 os.environ["OMP_NUM_THREADS"] = "1"
-os.environ["PYTHONPATH"] = str(REPO)
+os.environ["PYTHONPATH"] = os.pathsep.join([str(REPO), str(REPO / "tests/startup")])
 os.environ["TRITON_INTERPRET"] = str(int(not torch.cuda.is_available()))  # read when Triton is imported
+multiprocessing.set_forkserver_preload(["tacitflow.cli", "torch._dynamo", "torch.distributed.fsdp"])
 
 
 class Result(NamedTuple):
@@ -68,6 +71,14 @@ def command(capfd, tmp_path, monkeypatch):
         return Result(code, *capfd.readouterr())
 
     return run
+
+
+@pytest.fixture
+def forked(command, monkeypatch):
+    """As `command`, but the ranks of `--nproc` fork from a process that has imported torch; their output is lost."""
+    start = partial(torch.multiprocessing.start_processes, start_method="forkserver")
+    monkeypatch.setattr("tacitflow.trainer.spawning.start_processes", start)
+    return command
 
 
 @pytest.fixture

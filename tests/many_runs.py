@@ -25,7 +25,9 @@ def request_for(folder, *settings, **more):
 
 
 def run_all(requests, count, folder, device="cpu"):
-    torch.multiprocessing.spawn(_rank, (requests, count, str(folder / f"store{count}"), device), count)
+    arguments = (requests, count, str(folder / f"store{count}"), device)
+    method = "forkserver" if device == "cpu" else "spawn"
+    torch.multiprocessing.start_processes(_rank, arguments, count, start_method=method)
 
 
 def held(folder, rank):

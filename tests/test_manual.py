@@ -78,7 +78,7 @@ class Reader:
                 *options("train.batch_size=2" if re.search("nproc|base_", line) else "train.batch_size=1"),
             ]
             words += options("model.iterations=2") if re.search("raft|smurf(?!.*pwclite)", line) else []
-        result = self.process(*words, launcher=launcher) if "nproc" in line else self.command(*words)
+        result = self.process(*words, launcher=launcher) if launcher else self.command(*words)
         assert result.code == 0, line + "\n" + result.err
         if words[0] in ("-c", "fit") and "--dry-run" not in words and not launcher:
             self.run = result.folder
@@ -107,8 +107,8 @@ def check_benchmark(words, monkeypatch):
 
 # The plug-in guide needs its own files, and is run by cli/test_plugins.py.
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page != "extending.md"])
-def test_the_commands_work(page, inputs, command, process, bucket, monkeypatch):
-    reader = Reader(command, process)
+def test_the_commands_work(page, inputs, forked, process, bucket, monkeypatch):
+    reader = Reader(forked, process)
     for line in commands(page):
         match line.split():
             case ["make", target]:

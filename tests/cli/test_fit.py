@@ -59,7 +59,7 @@ def test_the_architecture_comes_from_the_weights(command, tiny, clip):
     assert read_weights(str(folder)).config.type == "tiny"
 
 
-def test_a_fit_resumes_bit_for_bit_and_shares_between_ranks(command, process, clip):
+def test_a_fit_resumes_bit_for_bit_and_shares_between_ranks(command, forked, clip):
     line = (
         "fit",
         clip,
@@ -75,7 +75,7 @@ def test_a_fit_resumes_bit_for_bit_and_shares_between_ranks(command, process, cl
     assert command("fit", "--resume", folder).folder == folder
     assert_identical(checkpoint(folder, 4), expected)
 
-    shared = step_lines(process(*line, "--nproc", 2).folder)
+    shared = step_lines(forked(*line, "--nproc", 2).folder)
     assert shared[1]["loss"] == pytest.approx(step_lines(folder)[1]["loss"], rel=1e-4)
     assert shared[1]["grad_norm"] == pytest.approx(step_lines(folder)[1]["grad_norm"], rel=1e-3)
 

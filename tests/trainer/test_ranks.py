@@ -9,9 +9,9 @@ TORCHRUN = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend
 TORCHRUN += ("--local-addr=127.0.0.1",)
 
 
-def test_two_ranks_give_one_ranks_gradient(process):
+def test_two_ranks_give_one_ranks_gradient(forked):
     settings = options("model.type=pwclite", "train.stage1.epoch=0", "train.epoch_num=1", "train.epoch_size=1")
-    one, two = (checkpoint(process(*TINY, *settings, "--nproc", count).folder, 1) for count in (1, 2))
+    one, two = (checkpoint(forked(*TINY, *settings, "--nproc", count).folder, 1) for count in (1, 2))
     moments = [name for name in one if name.endswith("/exp_avg")]  # after one step, a tenth of the gradient
     assert len(moments) == 64
     for name in moments:
@@ -29,12 +29,12 @@ def test_a_whole_run_is_the_same_on_two_ranks(tiny, process, tmp_path, way):
     torch.testing.assert_close(checkpoint(result.folder, 12), checkpoint(alone, 12), rtol=0, atol=1e-5)
 
 
-def test_two_ranks_resume_exactly_after_one_is_killed(process):
+def test_two_ranks_resume_exactly_after_one_is_killed(forked):
     arguments = (*TINY, "--nproc", 2, *options("trainer=faulty", "train.fault_steps=[8]", "train.fault_slot=1"))
-    whole = process(*arguments).folder
-    killed = process(*arguments, "--set", "train.fault=kill", "--run-dir", "run")
+    whole = forked(*arguments).folder
+    killed = forked(*arguments, "--set", "train.fault=kill", "--run-dir", "run")
     assert killed.code == 1
-    resumed = process(*PLUGIN, "--nproc", 2, "--resume", "run").folder
+    resumed = forked(*PLUGIN, "--nproc", 2, "--resume", "run").folder
     assert_identical(checkpoint(resumed, 12), checkpoint(whole, 12))
 
 
@@ -47,9 +47,9 @@ def test_all_ranks_skip_and_stop_together(process, tmp_path):
     assert [step for step, line in step_lines(tmp_path / "run").items() if line["loss"] is None] == [2, 7, 8]
 
 
-def test_validation_may_outlast_the_collectives_time_out(process):
+def test_validation_may_outlast_the_collectives_time_out(forked):
     settings = options('data={"type": "slow_to_validate"}', "train.epoch_num=1", "parallel.timeout=10")
-    folder = process(*TINY, *settings, "--nproc", 2).folder  # each rank validates for 12 seconds
+    folder = forked(*TINY, *settings, "--nproc", 2).folder  # each rank validates for 12 seconds
     assert validation_lines(folder)[3]["val/slow/epe"] > 0
 
 

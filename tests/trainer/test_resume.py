@@ -67,12 +67,12 @@ def test_the_object_cache_and_the_labels_resume_too(tiny, command, tmp_path, set
         assert_same_run(command(*PLUGIN, "--resume", cut).folder, whole)
 
 
-def test_pwclite_killed_twice_ends_with_the_weights_of_a_run_never_stopped(process, tmp_path):
+def test_pwclite_killed_twice_ends_with_the_weights_of_a_run_never_stopped(command, process, tmp_path):
     settings = options(
         "model.type=pwclite", "trainer=faulty", "train.batch_size=1", "train.save_iter=2", "train.workers=1"
     )
     settings += options("train.epoch_num=3", "train.keep_checkpoints=1", "train.fault_steps=[3, 6]")
-    whole = process(*TINY, *settings).folder
+    whole = command(*TINY, *settings).folder
     start = (*TINY, *settings, "--set", "train.fault=kill", "--run-dir", "run")
     assert process(*start).code == -signal.SIGKILL
     assert checkpoint_steps(tmp_path / "run") == [2]
