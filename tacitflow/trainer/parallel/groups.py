@@ -1,5 +1,6 @@
 """A rank's device, and its process group."""
 
+import gc
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,6 +48,7 @@ def process_group(ranks: Ranks, store: dist.Store) -> Iterator[None]:
     try:
         yield
     finally:
+        gc.collect()  # cycles of dead objects may hold on to the group, and so to its threads
         dist.destroy_process_group()
 
 
