@@ -28,7 +28,7 @@ class Guess(NamedTuple):
 class Judge(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.decoder = Decoder(28 + 2 * Matcher.STATE + 2 * 10 + 3, 32, (1, 2, 4), 1)
+        self.decoder = Decoder(Matcher.CONTEXT + 2 * Matcher.STATE + 2 * 10 + 3, 32, (1, 2, 4), 1)
         nn.init.constant_(self.decoder.head.bias, -1.5)
 
     def forward(self, level: Level, usual: Guess, rival: Guess) -> Guess:

@@ -20,6 +20,7 @@ STILL = Candidate(of_near=0)
 
 
 class Matcher(nn.Module):
+    CONTEXT = 28  # channels of a level's context: a description, the texture's strength, and the colour
     STATE = 32  # channels that one pass hands to the next
     CANDIDATES = (Candidate(), *along_axes(1, 3, 8), *along_diagonals(2, 5), *carried_on(3, 8), STILL)
     # Gates for the step and the leap, and a residual; then logits, the weight of the tests, trust and appearance.
@@ -32,7 +33,7 @@ class Matcher(nn.Module):
         self.widen.slope = 0
         self.narrow, self.probe, self.describe = (Pointwise(32, count) for count in (FEATURES, FEATURES, 24))
         self.sharpness = nn.Parameter(torch.tensor(1.0))
-        self.decoder = Decoder(WINDOW + 28 + self.STATE + 23, *DECODERS[size], sum(self.HEAD))
+        self.decoder = Decoder(WINDOW + self.CONTEXT + self.STATE + 23, *DECODERS[size], sum(self.HEAD))
         with torch.no_grad():
             _, leap, _, logits, *_ = self.decoder.head.bias.split(self.HEAD)
             leap.fill_(-3)
