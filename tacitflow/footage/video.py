@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fractions import Fraction
-from typing import IO
+from typing import IO, Any
 
 import av
 import numpy as np
@@ -22,6 +22,8 @@ VIDEO_SUFFIXES = (
 WORTH_A_SEEK = 64  # frames
 # In these containers, a packet's time is that of its frame, whatever the order of decoding.
 TIMED_FORMATS = {"mov", "matroska", "mpegts", "flv"}
+# Cameras write tags that are not UTF-8. PyAV 19 accepts them and has no such argument, but it needs Python 3.12.
+ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class Video(Clip):
@@ -94,10 +96,11 @@ class Video(Clip):
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
         try:
-            # A playlist under a video's name must not lead to other files or hosts.
+            # A playlist under a video's name must not lead to other files or hosts. With `options` in place of
+            # `container_options`, PyAV 17 crashes on an .mpg, whose streams are found only after it is opened.
             with (
                 storage.reading(self.url) as file,
-                av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="replace") as container,
+                av.open(file, "r", container_options={"protocol_whitelist": "none"}, **ANY_METADATA) as container,
             ):
                 if not container.streams.video:
                     raise InputError(f"{self.url} holds no video.")

@@ -46,11 +46,30 @@ def test_a_deep_video_keeps_its_bits(tmp_path):
     assert np.abs(all_frames(clip)[..., 0].astype(int) - frames).max() <= 1
 
 
-@pytest.mark.parametrize("damage", ["empty", "text", "half", "playlist"])
+@pytest.mark.parametrize("tag", [b"title of the file", b"title of the stream"])
+def test_a_video_opens_whatever_the_encoding_of_its_tags(tmp_path, tag):
+    frames, path = panning(2), tmp_path / "tagged.mkv"
+    content = write_video(path, frames).read_bytes()
+    assert content.count(tag) == 1
+    path.write_bytes(content.replace(tag, tag.replace(b"e", "é".encode("latin-1"))))
+    (clip,) = clips_of(path)
+    np.testing.assert_array_equal(all_frames(clip), frames)
+
+
+def test_a_playlist_under_the_name_of_a_video_opens_no_other_file(tmp_path):
+    write_mp4(tmp_path / "other.mp4", panning(3))
+    playlist = tmp_path / "playlist.mp4"
+    playlist.write_text("ffconcat version 1.0\nfile other.mp4\n")
+    with playlist.open("rb") as file, av.open(file) as container:  # left to itself, FFmpeg follows it
+        assert len(list(container.decode(video=0))) == 3
+    with pytest.raises(InputError, match=r"playlist\.mp4 is cut off or is not a video"):
+        clips_of(playlist)
+
+
+@pytest.mark.parametrize("damage", ["empty", "text", "half"])
 def test_a_broken_video_is_named(tmp_path, damage):
     whole = write_mp4(tmp_path / "whole.mp4", panning(30)).read_bytes()
-    playlist = b"ffconcat version 1.0\nfile whole.mp4\n"
-    content = {"empty": b"", "text": b"no video", "half": whole[: len(whole) // 2], "playlist": playlist}[damage]
+    content = {"empty": b"", "text": b"no video", "half": whole[: len(whole) // 2]}[damage]
     (tmp_path / "broken.mp4").write_bytes(content)
     with pytest.raises(InputError, match=r"broken\.mp4 is cut off"):
         clips_of(tmp_path / "broken.mp4")
