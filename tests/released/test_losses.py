@@ -1,0 +1,40 @@
+"""Every shipped config still gives the losses that the first release gave under --DEBUG."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.clips import panning, write_frames
+from tests.support import options, step_lines
+
+RECORDED = json.loads((Path(__file__).parent / "version_1/debug_losses.json").read_text())
+SEQUENCES = {
+    "kitti_raw/2011_09_26/2011_09_26_drive_0002_sync/image_02/data": "{:010d}.png",
+    "kitti2015/training/image_2": "000000_{:02d}.png",
+    "sintel/training/clean/alley_1": "frame_{:04d}.png",
+    "sintel_raw/shot": "{:04d}.png",
+}
+# Training magnifies a CPU's rounding from step to step, so the rate is too low to change the weights.
+STILL = ("train.lr=1e-12", "train.lr_scheduler=null")
+BRIEF = ("train.epoch_size=2", "train.batch_size=1", "train.workers=0", "train.save_iter=99", "train.val_epoch_size=9")
+
+
+def debug_lines(command, folder, name):
+    for seed, (place, names) in enumerate(SEQUENCES.items()):
+        write_frames(folder / place, panning(3, (64, 192), seed=seed), names)
+    settings = [*STILL, *BRIEF, "train.validate_first=false", "train.valid_size=1", "data.test_shape=[64, 64]"]
+    if name.startswith(("smurf", "u2flow")):
+        settings += ["model.iterations=2"]
+    if name.startswith("fit"):
+        settings += [f"data.footage={json.dumps([str(folder / 'sintel_raw/shot')])}"]
+    elif not name.endswith(("kitti", "sintel")):
+        settings += ["data.scenes.val_count=1"]
+    flags = ("--data", folder, "--segments", "classical", "--device", "cpu", *["-m", "builtin"] * (name == "fit"))
+    lines = step_lines(command("-c", name, "--DEBUG", *flags, *options(*settings)).folder)
+    return [{key: value for key, value in line.items() if key != "lr"} for line in lines.values()]
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_a_shipped_config_gives_its_released_losses(command, tmp_path, name):
+    assert debug_lines(command, tmp_path / "data", name) == [pytest.approx(line, rel=2e-3) for line in RECORDED[name]]
