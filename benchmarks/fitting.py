@@ -15,11 +15,11 @@ from tacitflow import load
 from tacitflow.cli import main as tacitflow
 from tacitflow.footage.finding import find_clips
 from tacitflow.footage.stack import Planes
+from tacitflow.formats.frames import write_picture
 from tacitflow.inference.estimator import FlowEstimator
 from tacitflow.inference.pictures import to_bytes
-from tacitflow.trainer.checkpoints import read_checkpoint
-from tacitflow.trainer.run_folder import RunFolder
-from tacitflow.utils.frames import write_picture
+from tacitflow.trainer.run.checkpoints import read_checkpoint
+from tacitflow.trainer.run.folder import RunFolder
 
 PARTICLE_FRAMES = 40
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tacitflow.trainer.run_folder import RunFolder
+from tacitflow.trainer.run.folder import RunFolder
 
 SETTINGS = (
     *("data.scenes.size=[32,32]", "data.scenes.val_count=2", "train.collage.size=[32,32]", "train.epoch_size=10"),

@@ -9,25 +9,25 @@ import numpy as np
 import torch
 
 from tacitflow import load
+from tacitflow.augment.appearance import change_appearance
 from tacitflow.config.checking import check_config
 from tacitflow.config.layers import keyed_layer, option_layer, read_layers
 from tacitflow.config.stages import Phase, plan_phases
-from tacitflow.datasets.appearance import change_appearance
-from tacitflow.datasets.batches import Batch, Draws
-from tacitflow.datasets.catalog import find_sets
+from tacitflow.datasets.loading.batches import Batch, Draws
 from tacitflow.datasets.pairs import FilePair
-from tacitflow.datasets.scenes import Scenes, ScenesConfig
+from tacitflow.datasets.sources.catalog import find_sets
+from tacitflow.datasets.synthetic.scenes import Scenes, ScenesConfig
+from tacitflow.formats.frames import Size
 from tacitflow.models.network import get_model
-from tacitflow.ops.paths import prepare_kernels
-from tacitflow.ops.twins import plain_twins
+from tacitflow.ops.kernels import prepare_kernels
+from tacitflow.ops.reference import reference_ops
 from tacitflow.trainer.forward import adapt_forward
-from tacitflow.trainer.optimizers import tune
-from tacitflow.trainer.parallel.checks import checked_anatomy
+from tacitflow.trainer.optim.optimizers import tune
+from tacitflow.trainer.parallel.checks import checked_trace
 from tacitflow.trainer.parallel.layout import Layout
 from tacitflow.trainer.staged import get_trainer
 from tacitflow.trainer.step import Stepper
 from tacitflow.utils.devices import pick_device
-from tacitflow.utils.frames import Size
 from tacitflow.utils.ranks import Ranks
 
 Work = Callable[[], float]
@@ -75,11 +75,11 @@ def training(setup: Setup) -> Callable[[], Work]:
     model = get_model(config.model)
 
     def start() -> Work:
-        anatomy = checked_anatomy(model, config, (64, 64))
+        trace = checked_trace(model, config, (64, 64))
         if not setup.plain:
             prepare_kernels(ranks.device)
-        adapt_forward(model.to(ranks.device), config.train, ranks.device, anatomy)
-        trainer, stepper = get_trainer(model, config), Stepper(Layout(model, ranks, config.parallel, anatomy))
+        adapt_forward(model.to(ranks.device), config.train, ranks.device, trace)
+        trainer, stepper = get_trainer(model, config), Stepper(Layout(model, ranks, config.parallel, trace))
         tune(optimizer := trainer.make_optimizer(), phase, phase.steps.start)
         if config.train.pastes:
             found = trainer.found_objects(batch, torch.ones_like(batch.first[:, :2])).values()
@@ -107,7 +107,7 @@ def inference(setup: Setup) -> Callable[[], Work]:
     estimate = load(device=setup.device)
 
     def work() -> float:
-        with plain_twins(setup.plain):
+        with reference_ops(setup.plain):
             return float(np.abs(estimate(*frames)).mean())
 
     return lambda: work
@@ -129,7 +129,7 @@ def loader(setup: Setup) -> Callable[[], Work]:
             pair, flip = pairs[draws.index(step * setup.batch + slot)], np.random.default_rng(step).choice([1, -1])
             frames = [cv2.imread(url, cv2.IMREAD_COLOR_RGB) for url in (pair.first, pair.second)]
             resized = np.stack([cv2.resize(np.float32(frame) / 255, size[::-1])[:, ::flip] for frame in frames])  # type: ignore[call-overload]
-            with plain_twins():
+            with reference_ops():
                 sample = torch.from_numpy(resized).permute(0, 3, 1, 2).contiguous()
                 samples.append(change_appearance(sample[None], changes, [rng]))
         return torch.cat(samples).to(device)

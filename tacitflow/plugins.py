@@ -1,13 +1,14 @@
 """What a `--plugin` module builds on. docs/extending.md has the contracts."""
 
+from tacitflow.augment.views import View
 from tacitflow.config.registry import DATASETS, LOSSES, MODELS, TRAINERS
 from tacitflow.config.schema import DataConfig, LossConfig, ModelConfig, TrainConfig
-from tacitflow.datasets.batches import Batch
-from tacitflow.datasets.pairs import Data, FilePair, PairSet, Truth
-from tacitflow.datasets.views import View
+from tacitflow.datasets.loading.batches import Batch
+from tacitflow.datasets.pairs import FilePair, Truth
+from tacitflow.datasets.sets import Data, PairSet
 from tacitflow.losses.objective import Context, Verdict
 from tacitflow.models.network import Flows
-from tacitflow.ops.warp import warp
+from tacitflow.ops.image.warp import warp
 from tacitflow.trainer.staged import Outcome, StagedTrainer
 from tacitflow.utils.errors import InputError
 

@@ -4,7 +4,7 @@ import av
 import cv2
 import numpy as np
 
-from tacitflow.datasets.textures import dead_leaves
+from tacitflow.datasets.synthetic.textures import dead_leaves
 from tacitflow.footage.finding import find_clips
 from tacitflow.footage.stack import Planes
 

@@ -77,7 +77,7 @@ def command(capfd, tmp_path, monkeypatch):
 def forked(command, monkeypatch):
     """As `command`, but the ranks of `--nproc` fork from a process that has imported torch; their output is lost."""
     start = partial(torch.multiprocessing.start_processes, start_method="forkserver")
-    monkeypatch.setattr("tacitflow.trainer.spawning.start_processes", start)
+    monkeypatch.setattr("tacitflow.trainer.launch.spawning.start_processes", start)
     return command
 
 

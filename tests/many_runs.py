@@ -9,11 +9,11 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from tacitflow.trainer.launch import run_together
+from tacitflow.trainer.jobs.request import Request
+from tacitflow.trainer.launch.start import run_together
 from tacitflow.trainer.learner import Learner
 from tacitflow.trainer.parallel.groups import own_device, process_group
 from tacitflow.trainer.parallel.layout import local
-from tacitflow.trainer.request import Request
 from tacitflow.trainer.staged import StagedTrainer
 from tacitflow.utils.ranks import Ranks
 from tests.support import TINY_CONFIG

@@ -13,8 +13,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tacitflow.config.checking import check_config
 from tacitflow.config.layers import option_layer, read_layers
-from tacitflow.datasets.scenes import Scene, ScenesConfig
-from tacitflow.utils.frames import to_tensor
+from tacitflow.datasets.synthetic.scenes import Scene, ScenesConfig
+from tacitflow.formats.frames import to_tensor
 from tacitflow.utils.ranks import Ranks
 from tests import tiny_plugin  # noqa: F401 (registers its types)
 

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from tacitflow import plugins
-from tacitflow.datasets.scenes import Scene, ScenesConfig
+from tacitflow.datasets.synthetic.scenes import Scene, ScenesConfig
 from tacitflow.models.raft import Raft, RaftConfig
 
 

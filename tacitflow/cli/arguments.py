@@ -10,11 +10,11 @@ from dataclasses import fields
 from typing import Any, Literal, NoReturn
 
 from tacitflow.footage.stack import AXES, Planes
+from tacitflow.formats.frames import Size
 from tacitflow.inference.estimator import FlowEstimator, load
 from tacitflow.models.tacit import PRESETS
-from tacitflow.trainer.request import Request
+from tacitflow.trainer.jobs.request import Request
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.frames import Size
 from tacitflow.utils.plugin_modules import import_plugins
 
 SEGMENTERS = "sam, classical, or a SAM or SAM 2 model's name on the hub or its folder"

@@ -7,13 +7,13 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tacitflow import storage
 from tacitflow.cli.arguments import Parser, count, model_from, planes_from
-from tacitflow.datasets.catalog import find_sets
-from tacitflow.datasets.footage import all_pairs
 from tacitflow.datasets.segments import SegmentSource
+from tacitflow.datasets.sources.catalog import find_sets
+from tacitflow.datasets.sources.footage import all_pairs
 from tacitflow.inference.estimator import Estimate
 from tacitflow.inference.evaluate import BASELINES, Scores, compare
-from tacitflow.utils import storage
 from tacitflow.utils.console import Meter
 from tacitflow.utils.devices import pick_device
 from tacitflow.utils.errors import InputError

@@ -3,15 +3,15 @@
 import logging
 from collections.abc import Sequence
 
+from tacitflow import storage
 from tacitflow.cli.arguments import Parser, planes_from, size
 from tacitflow.config.section import Shape
-from tacitflow.datasets.scenes import Scene, ScenesConfig
+from tacitflow.datasets.synthetic.scenes import Scene, ScenesConfig
 from tacitflow.footage.finding import find_clips
+from tacitflow.formats.frames import resize_frame, show_size
 from tacitflow.inference.estimator import load
 from tacitflow.inference.export import to_onnx
-from tacitflow.utils import storage
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.frames import resize_frame, show_size
 
 log = logging.getLogger(__name__)
 

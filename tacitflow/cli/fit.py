@@ -6,13 +6,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from tacitflow import storage
 from tacitflow.cli.arguments import Parser, count, planes_from, positive, request_from
 from tacitflow.cli.report import write_report
 from tacitflow.config.layers import Layer, keyed_layer
 from tacitflow.models.weights import BUILT_IN, read_weights
-from tacitflow.trainer.launch import launch
-from tacitflow.trainer.run_folder import REPORT
-from tacitflow.utils import storage
+from tacitflow.trainer.launch.start import launch
+from tacitflow.trainer.run.folder import REPORT
 from tacitflow.utils.devices import pick_device
 
 log = logging.getLogger(__name__)

@@ -6,11 +6,11 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
+from tacitflow import storage
 from tacitflow.cli.arguments import Parser, model_from, planes_from, positive
 from tacitflow.footage.finding import find_clips
 from tacitflow.inference.outputs import FORMATS, Options
 from tacitflow.inference.predict import plan, predict
-from tacitflow.utils import storage
 
 log = logging.getLogger(__name__)
 

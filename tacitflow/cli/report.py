@@ -7,15 +7,14 @@ from dataclasses import replace
 
 import torch
 
+from tacitflow import storage
 from tacitflow.cli.arguments import Parser
 from tacitflow.config.checking import check_config
-from tacitflow.datasets.pairs import PairSet, get_dataset
-from tacitflow.datasets.segments import with_segments
+from tacitflow.datasets.sets import PairSet, get_dataset, with_segments
 from tacitflow.inference.estimator import load
 from tacitflow.inference.report import Run, render
-from tacitflow.trainer.preflight import usable_validation
-from tacitflow.trainer.run_folder import FIRST, METRICS, REPORT, RunFolder
-from tacitflow.utils import storage
+from tacitflow.trainer.jobs.preflight import usable_validation
+from tacitflow.trainer.run.folder import FIRST, METRICS, REPORT, RunFolder
 from tacitflow.utils.devices import pick_device
 from tacitflow.utils.errors import InputError
 
@@ -47,7 +46,7 @@ def write_report(urls: Sequence[str], out: str, device: torch.device) -> None:
         raise InputError(f"{stranger.url} is not a run folder.")
     runs = [_read_run(folder, device) for folder in folders]
     try:
-        pairs, notes = _judged_pairs(runs[0])
+        pairs, notes = _scored_pairs(runs[0])
     except InputError as error:
         pairs, notes = None, [f"The run's frames are out of reach, so there are only curves: {error}"]
         log.warning("%s", notes[0])
@@ -66,12 +65,12 @@ def _read_run(folder: RunFolder, device: torch.device) -> Run:
     return Run(storage.name(folder.url), command, config, lines, first, load(folder.url, device=device))
 
 
-def _judged_pairs(run: Run) -> tuple[PairSet, list[str]]:
+def _scored_pairs(run: Run) -> tuple[PairSet, list[str]]:
     """The set that picked the run's best weights, and what is to be said of its data."""
     data = with_segments(get_dataset(run.config.data), run.config.data)
     train = [each for each in data.train if each.pairs]
     if not train and not any(each.pairs for each in data.validation):
         raise InputError(f"there are none under {run.config.data.root}.")
     sets, warnings = usable_validation(data, train)
-    judged = sets[0] if run.config.model.needs_segments else replace(sets[0], segments=None)
-    return judged, [f"Trained on {each.name}: {each.note}." for each in train if each.note] + warnings
+    scored = sets[0] if run.config.model.needs_segments else replace(sets[0], segments=None)
+    return scored, [f"Trained on {each.name}: {each.note}." for each in train if each.note] + warnings

@@ -11,12 +11,12 @@ from functools import partial
 import torch
 import torch.distributed as dist
 
+from tacitflow import storage
 from tacitflow.cli.arguments import SEGMENTERS, Parser, count, planes_from
 from tacitflow.config.schema import SAM
 from tacitflow.inference.segment import Task, find_frames
 from tacitflow.segments.choice import DEFAULT_SAM, GRID, full_name
 from tacitflow.trainer.parallel.groups import check_devices, own_device
-from tacitflow.utils import storage
 from tacitflow.utils.console import show_log
 from tacitflow.utils.devices import pick_device, usable_cores
 

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Sequence
 
+from tacitflow import storage
 from tacitflow.cli.arguments import Parser, model_from
 from tacitflow.inference.submit import FULL_SIZES, find_submissions
-from tacitflow.utils import storage
 from tacitflow.utils.console import Meter
 from tacitflow.utils.errors import InputError
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tacitflow.cli.arguments import Parser, request_from
-from tacitflow.trainer.launch import launch
-from tacitflow.trainer.request import DEFAULT_CONFIG, Request
+from tacitflow.trainer.jobs.request import DEFAULT_CONFIG, Request
+from tacitflow.trainer.launch.start import launch
 from tacitflow.utils.devices import pick_device
 from tacitflow.version import __version__
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tacitflow import storage
 from tacitflow.config.registry import TYPED_SECTIONS
-from tacitflow.utils import storage
 from tacitflow.utils.errors import InputError
 
 MAX_BYTES = 1 << 20

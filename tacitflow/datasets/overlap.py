@@ -4,8 +4,9 @@ import hashlib
 from collections.abc import Sequence
 from functools import cache
 
-from tacitflow.datasets.pairs import FilePair, Pair, PairSet, listed
-from tacitflow.utils import storage
+from tacitflow import storage
+from tacitflow.datasets.pairs import FilePair, Pair, listed
+from tacitflow.datasets.sets import PairSet
 
 PROBE_BYTES = 1024
 

@@ -1,22 +1,15 @@
-"""What every data set looks like from outside: named sequences of pairs."""
+"""What every pair of frames looks like from outside."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import cv2
 import numpy as np
 
-from tacitflow.config.registry import DATASETS
-from tacitflow.config.schema import DataConfig
+from tacitflow.formats.flow_files import read_flow
+from tacitflow.formats.frames import read_frames, read_image, show_size
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.flow_files import read_flow
-from tacitflow.utils.frames import read_frames, read_image, show_size
-
-if TYPE_CHECKING:
-    from tacitflow.datasets.segments import SegmentSource
-
-Benchmark = Literal["kitti2015", "kitti2012", "sintel"]
 
 
 @dataclass(frozen=True)
@@ -95,39 +88,3 @@ class Root:
     name: str  # of its mirror in what `tacitflow segment` writes
     full_seg: str | None = None
     key_objects: str | None = None
-
-
-@dataclass(frozen=True)
-class PairSet:
-    name: str
-    pairs: Sequence[Pair]
-    labelled: bool = False  # whether every pair has ground truth
-    benchmark: Benchmark | None = None  # whose metrics to report
-    note: str = ""  # shown beside its size
-    advice: str = ""  # how to get the set, should it be empty
-    bursts: Sequence[range] = ()  # if given, places of pairs that are cheap to read together; they cover the set
-    roots: Sequence[Root] = ()
-    segments: "SegmentSource | None" = None
-
-    def spread(self, count: int) -> "PairSet":
-        """At most `count` of the pairs, evenly spaced; 0 keeps all."""
-        if not 0 < count < len(self.pairs):
-            return self
-        pairs = [self.pairs[place * len(self.pairs) // count] for place in range(count)]
-        return replace(self, pairs=pairs, bursts=())
-
-
-def validation_set(name: str, pairs: Sequence[FilePair], benchmark: Benchmark | None = None) -> PairSet:
-    """The pairs that have ground truth or, if none has, all of them."""
-    labelled = [pair for pair in pairs if pair.read_truth]
-    return PairSet(name, labelled or pairs, bool(labelled), benchmark)
-
-
-@dataclass(frozen=True)
-class Data:
-    train: Sequence[PairSet]  # in the order of the config's `epoch_counts`
-    validation: Sequence[PairSet] = field(default_factory=list)
-
-
-def get_dataset(config: DataConfig) -> Data:
-    return DATASETS.builders[config.type](config)

@@ -1,21 +1,21 @@
 """Where a set's segments come from: files that mirror its frames, or the classical segmenter on the spot."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from tacitflow.config.schema import CLASSICAL, SAM, DataConfig
-from tacitflow.datasets.bursts import WHOLE, ClipPair
-from tacitflow.datasets.geometry import Prepared
-from tacitflow.datasets.pairs import Data, FilePair, Pair, PairSet, Root, listed
+from tacitflow import storage
+from tacitflow.config.schema import CLASSICAL
+from tacitflow.datasets.clip_pairs import WHOLE, ClipPair
+from tacitflow.datasets.pairs import FilePair, Pair, Root, listed
+from tacitflow.datasets.preparation import Prepared
 from tacitflow.footage.clip import Clip
+from tacitflow.formats.frames import show_size
 from tacitflow.segments.classical import classical_segments
-from tacitflow.segments.files import OBJECT_SUFFIXES, Files, read_record
-from tacitflow.utils import storage
+from tacitflow.segments.files import OBJECT_SUFFIXES, Files
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.frames import show_size
 
 
 def file_name(url: str, roots: Sequence[Root]) -> str:
@@ -48,7 +48,7 @@ class SegmentSource:
         if isinstance(pair, FilePair) and self.folder != CLASSICAL:
             return [self._mirror(url) for url in (pair.first, pair.second)]
         if isinstance(pair, ClipPair) and self.folder != CLASSICAL:
-            return [self._ours(clip_name(pair.burst.clip, place)) for place in (pair.first, pair.second)]
+            return [self._ours(clip_name(pair.chunk.clip, place)) for place in (pair.first, pair.second)]
         return []
 
     def _ours(self, name: str) -> Files:
@@ -101,17 +101,3 @@ class SegmentSource:
 
 def _within_pair(plane: np.ndarray, pair: Pair) -> np.ndarray:
     return plane[..., *(pair.window if isinstance(pair, ClipPair) else WHOLE)]
-
-
-def with_segments(data: Data, config: DataConfig) -> Data:
-    def told(sets: Sequence[PairSet]) -> list[PairSet]:
-        return [replace(each, segments=SegmentSource(config.segments, each.roots)) for each in sets]
-
-    return Data(told(data.train), told(data.validation))
-
-
-def segmenter_kind(config: DataConfig, sets: Sequence[PairSet]) -> str:
-    """What made the segments that a run trains with. UnSAMFlow's files are Segment Anything's."""
-    from_files = any(each.segments and each.segments.files(pair) for each in sets for pair in each.spread(2).pairs)
-    is_classical = not from_files or (config.segments and read_record(config.segments).get("segmenter") == CLASSICAL)
-    return CLASSICAL if is_classical else SAM

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from tacitflow.footage.intensity import Scale, find_scale
+from tacitflow.formats.frames import show_size
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.frames import show_size
 
 FRAMES_SAMPLED = 8  # for the intensity scale
 

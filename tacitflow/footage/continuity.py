@@ -46,7 +46,7 @@ def measure(first: np.ndarray | None, second: np.ndarray | None) -> Step:
     return Step(change, float(np.abs(one - warped).mean()))
 
 
-def judge(steps: Sequence[Step], stride: int = 1) -> list[Kind]:
+def classify(steps: Sequence[Step], stride: int = 1) -> list[Kind]:
     """Each of a run of steps, against those around it. So slow motion is no repeat, and fast motion no cut.
 
     Steps over `stride` frames overlap, so that many span each cut.

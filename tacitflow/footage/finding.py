@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from tacitflow import storage
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.images import Images, natural_order, sequences
 from tacitflow.footage.stack import TIFF_SUFFIXES, Planes, Stack, open_stacks
 from tacitflow.footage.video import VIDEO_SUFFIXES, Video
-from tacitflow.utils import storage
+from tacitflow.formats.frames import FRAME_SUFFIXES
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.frames import FRAME_SUFFIXES
 
 MAX_DEPTH = 4  # of folders below one that is named
 IMAGE_SUFFIXES = (*FRAME_SUFFIXES, *TIFF_SUFFIXES)

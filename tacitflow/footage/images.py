@@ -8,11 +8,11 @@ from itertools import accumulate, pairwise
 import cv2
 import numpy as np
 
+from tacitflow import storage
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.stack import TIFF_SUFFIXES, Planes, Stack
-from tacitflow.utils import storage
+from tacitflow.formats.frames import read_image
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.frames import read_image
 
 GAP = 1.5  # times the smallest step in the numbering; time stamps may vary by less
 _TIME_LABEL = re.compile(r"(^|[^a-z])(t|tp|time|frame)[_-]?$")

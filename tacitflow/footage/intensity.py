@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from tacitflow.utils.frames import to_rgb
+from tacitflow.formats.frames import to_rgb
 
 WELL_EXPOSED = 0.25  # frames that span this much of their type's range are left as they are
 HEADROOM = 4.0  # frames that were not sampled may be this much brighter before they are clipped

@@ -11,9 +11,9 @@ import numpy as np
 import tifffile
 from pydantic import Field, NonNegativeInt
 
+from tacitflow import storage
 from tacitflow.config.section import Section
 from tacitflow.footage.clip import Clip
-from tacitflow.utils import storage
 from tacitflow.utils.errors import InputError
 
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")

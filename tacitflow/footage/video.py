@@ -11,8 +11,8 @@ import numpy as np
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
+from tacitflow import storage
 from tacitflow.footage.clip import Clip
-from tacitflow.utils import storage
 from tacitflow.utils.errors import InputError
 
 VIDEO_SUFFIXES = (

@@ -11,16 +11,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tacitflow.formats.frames import Size, as_frames, resize_frame, to_array, to_tensor
 from tacitflow.models.network import Flows
 from tacitflow.models.tacit import PRESETS, Tacit
 from tacitflow.models.weights import BUILT_IN, Weights, read_weights
-from tacitflow.ops.segments import resize_ids
-from tacitflow.ops.warp import resize_flow
+from tacitflow.ops.image.segments import resize_ids
+from tacitflow.ops.image.warp import resize_flow
 from tacitflow.segments.choice import Remembering
 from tacitflow.segments.masks import numbered
 from tacitflow.utils.devices import pick_device
 from tacitflow.utils.errors import InputError, suggest
-from tacitflow.utils.frames import Size, as_frames, resize_frame, to_array, to_tensor
 
 Estimate = Callable[[np.ndarray, np.ndarray], np.ndarray]
 

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from tacitflow.datasets.pairs import Benchmark, Pair, PairSet, Truth
+from tacitflow.datasets.loading.workers import loaded
+from tacitflow.datasets.pairs import Pair, Truth
 from tacitflow.datasets.segments import SegmentSource
-from tacitflow.datasets.workers import loaded
+from tacitflow.datasets.sets import Benchmark, PairSet
 from tacitflow.footage.dis import dis_flow
+from tacitflow.formats.frames import show_size, to_array, to_tensor
 from tacitflow.inference.estimator import Estimate, both_ways, for_pair, needs_segments, one_way
 from tacitflow.inference.metrics import Tally, misfit_tally, total, truth_tally, warp_tally
-from tacitflow.ops.halves import halves
+from tacitflow.ops.image.checkerboard import checkerboard_split
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.frames import show_size, to_array, to_tensor
 from tacitflow.utils.ranks import Ranks
 
 Example = tuple[np.ndarray, np.ndarray, Truth | None]
@@ -113,9 +114,11 @@ def _tally(estimate: Estimate, example: Example, benchmark: Benchmark | None) ->
     first, second, truth = example
     if truth:
         return truth_tally(one_way(estimate, first, second), truth, benchmark)
-    (seen1, judged1), (seen2, judged2) = (map(to_array, halves(to_tensor(frame))) for frame in (first, second))
+    (seen1, scored1), (seen2, scored2) = (
+        map(to_array, checkerboard_split(to_tensor(frame))) for frame in (first, second)
+    )
     forward, backward = both_ways(estimate, seen1, seen2)
-    return misfit_tally(forward, backward, judged1, judged2) | warp_tally(
+    return misfit_tally(forward, backward, scored1, scored2) | warp_tally(
         one_way(estimate, first, second), first, second
     )
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from tacitflow.ops.twins import plain_twins
+from tacitflow.formats.frames import to_tensor
+from tacitflow.ops.reference import reference_ops
 from tacitflow.utils.errors import CommandError, InputError
-from tacitflow.utils.frames import to_tensor
 
 OPSET = 18
 TOLERANCE = 0.01  # px, on average
@@ -27,7 +27,7 @@ def to_onnx(module: nn.Module, first: np.ndarray, second: np.ndarray) -> tuple[b
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists optional packages that it did not find
     with torch.no_grad():
         expected = module(*inputs.values()).numpy()
-        with plain_twins(), warnings.catch_warnings(action="ignore", category=FutureWarning):
+        with reference_ops(), warnings.catch_warnings(action="ignore", category=FutureWarning):
             names: dict[str, Any] = {"input_names": list(inputs), "output_names": ["flow"]}
             program = torch.onnx.export(
                 module, tuple(inputs.values()), **names, opset_version=OPSET, optimize=False, verbose=False

@@ -7,11 +7,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tacitflow.datasets.pairs import Benchmark, Truth
-from tacitflow.ops.census import census_distance
-from tacitflow.ops.ncc import ncc_distance
-from tacitflow.ops.warp import lands_inside, warp
-from tacitflow.utils.frames import to_tensor
+from tacitflow.datasets.pairs import Truth
+from tacitflow.datasets.sets import Benchmark
+from tacitflow.formats.frames import to_tensor
+from tacitflow.ops.distances.census import census_distance
+from tacitflow.ops.distances.ncc import ncc_distance
+from tacitflow.ops.image.warp import lands_inside, warp
 
 Tally = dict[str, tuple[float, int]]
 

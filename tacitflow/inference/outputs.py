@@ -10,14 +10,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import tifffile
 
+from tacitflow import storage
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.continuity import Kind
 from tacitflow.footage.video import VideoWriter
+from tacitflow.formats.colour_wheel import colour_flow
+from tacitflow.formats.flow_files import write_flow
+from tacitflow.formats.frames import Size, write_picture
 from tacitflow.inference.pictures import to_bytes
-from tacitflow.utils import storage
-from tacitflow.utils.colour_wheel import colour_flow
-from tacitflow.utils.flow_files import write_flow
-from tacitflow.utils.frames import Size, write_picture
 
 USUAL_RATE = 25.0  # frames a second, for a video of footage that names none
 WHITEST_UNCERTAINTY = 2.0  # px

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from tacitflow.formats.colour_wheel import colour_flow, colour_scale
+from tacitflow.formats.frames import to_array, to_tensor
 from tacitflow.inference.estimator import Estimate, both_ways
 from tacitflow.inference.evaluate import Example
 from tacitflow.losses.occlusion import stays_in_view
-from tacitflow.ops.warp import warp
-from tacitflow.utils.colour_wheel import colour_flow, colour_scale
-from tacitflow.utils.frames import to_array, to_tensor
+from tacitflow.ops.image.warp import warp
 
 WHITEST_EPE = 5.0  # px
 WHITEST_WARP_ERROR = 0.25

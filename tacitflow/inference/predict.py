@@ -8,18 +8,18 @@ from functools import cache
 
 import numpy as np
 
+from tacitflow import storage
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.continuity import Kind, Step, judge, measure, thumbnail
+from tacitflow.footage.continuity import Kind, Step, classify, measure, thumbnail
 from tacitflow.footage.images import Images
 from tacitflow.footage.stack import Planes
+from tacitflow.formats.colour_wheel import colour_scale
+from tacitflow.formats.frames import show_size, to_rgb
 from tacitflow.inference.estimator import FlowEstimator, both_ways, one_way, with_uncertainty
 from tacitflow.inference.outputs import FORMATS, Occlusion, Options, Output, Result, Target, Uncertainty
 from tacitflow.inference.pictures import visibility
-from tacitflow.utils import storage
-from tacitflow.utils.colour_wheel import colour_scale
 from tacitflow.utils.console import Meter
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.frames import show_size, to_rgb
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +114,7 @@ def predict(estimator: FlowEstimator, task: Task) -> None:
                 output.write(result)
             steps.append(measure(thumbnail(first), thumbnail(second)))
             meter.advance_aloud()
-        kinds = judge(steps, options.stride)
+        kinds = classify(steps, options.stride)
         for output in task.outputs:
             output.finish(kinds)
     _warn_of_cuts(task, kinds)

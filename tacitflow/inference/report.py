@@ -13,14 +13,14 @@ import numpy as np
 import torch
 
 from tacitflow.config.stages import Config
-from tacitflow.datasets.pairs import PairSet
+from tacitflow.datasets.sets import PairSet
+from tacitflow.formats.colour_wheel import colour_flow, colour_scale
+from tacitflow.formats.frames import encode_picture
 from tacitflow.inference.charts import charts
 from tacitflow.inference.estimator import Estimate, one_way
 from tacitflow.inference.evaluate import BASELINES, Scores, compare, on_pair, read_example
 from tacitflow.inference.pictures import error_picture, to_bytes
-from tacitflow.utils.colour_wheel import colour_flow, colour_scale
 from tacitflow.utils.console import Meter
-from tacitflow.utils.frames import encode_picture
 from tacitflow.utils.ranks import Ranks
 
 PAIRS_SCORED = 24

@@ -13,21 +13,21 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from tacitflow import storage
 from tacitflow.config.schema import CLASSICAL
-from tacitflow.datasets.catalog import every_set
 from tacitflow.datasets.pairs import FilePair, listed
 from tacitflow.datasets.segments import clip_name, file_name
+from tacitflow.datasets.sources.catalog import every_set
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.finding import find_clips
 from tacitflow.footage.images import Images
 from tacitflow.footage.stack import Planes
+from tacitflow.formats.frames import write_picture
 from tacitflow.segments.choice import open_segmenter
 from tacitflow.segments.files import FOLDERS, FORMAT_VERSION, OBJECT_SUFFIXES, OVERLAYS, RECORD, Files, read_record
 from tacitflow.segments.masks import Segmenter, Segments, overlay
-from tacitflow.utils import storage
 from tacitflow.utils.console import Meter
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.frames import write_picture
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,13 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tacitflow.datasets import kitti, sintel
-from tacitflow.datasets.layouts import Finder
-from tacitflow.datasets.pairs import Benchmark, FilePair
+from tacitflow import storage
+from tacitflow.datasets.pairs import FilePair
+from tacitflow.datasets.sets import Benchmark
+from tacitflow.datasets.sources import kitti, sintel
+from tacitflow.datasets.sources.layouts import Finder
+from tacitflow.formats.flow_files import encode_flow, write_flow
 from tacitflow.inference.evaluate import Estimate
-from tacitflow.utils import storage
-from tacitflow.utils.flow_files import encode_flow, write_flow
 
 FULL_SIZES: dict[Benchmark, int] = {"kitti2015": 200, "kitti2012": 195, "sintel": 2 * 552}
 

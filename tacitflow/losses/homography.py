@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tacitflow.utils.frames import to_array, to_tensor
+from tacitflow.formats.frames import to_array, to_tensor
 
 SEGMENTS = 6  # a sample's, with the most occluded pixels
 FEWEST_VISIBLE, LEAST_VISIBLE, LEAST_INLIERS = 4, 0.2, 0.5

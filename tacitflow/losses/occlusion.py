@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tacitflow.ops.warp import lands_inside, splat_ones, warp
+from tacitflow.ops.image.warp import lands_inside, splat_ones, warp
 
 
 @torch.no_grad()

@@ -6,9 +6,9 @@ Each term takes two N x 3 x H x W images and N x 1 x H x W visibility, and gives
 from torch import Tensor
 
 from tacitflow.losses.objective import sample_mean
-from tacitflow.ops.census import census_distance
-from tacitflow.ops.ncc import ncc_distance
-from tacitflow.ops.ssim import ssim_distance
+from tacitflow.ops.distances.census import census_distance
+from tacitflow.ops.distances.ncc import ncc_distance
+from tacitflow.ops.distances.ssim import ssim_distance
 
 
 def l1_term(frame: Tensor, warped: Tensor, visible: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.losses.objective import sample_mean
-from tacitflow.ops.warp import resize_flow
+from tacitflow.ops.image.warp import resize_flow
 
 
 def self_teaching_term(flow: Tensor, target: Tensor, visible: Tensor, eps: float, power: float) -> Tensor:

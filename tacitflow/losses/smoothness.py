@@ -8,7 +8,7 @@ from torch import Tensor
 from tacitflow.config.schema import LossConfig, Need
 from tacitflow.losses.homography import homography_term
 from tacitflow.losses.objective import sample_mean
-from tacitflow.ops.segments import resize_ids
+from tacitflow.ops.image.segments import resize_ids
 
 
 class SmoothnessConfig(LossConfig):

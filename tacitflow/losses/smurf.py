@@ -16,8 +16,8 @@ from tacitflow.losses.objective import Context, Verdict, both_directions, sample
 from tacitflow.losses.occlusion import forward_backward_visibility, unless_collapsed
 from tacitflow.losses.smoothness import SmoothnessConfig
 from tacitflow.models.network import Flows
-from tacitflow.ops.census import census_distance, to_grey
-from tacitflow.ops.warp import lands_inside, pixel_grid, resize_flow, sample, splat_ones, warp
+from tacitflow.ops.distances.census import census_distance, to_grey
+from tacitflow.ops.image.warp import lands_inside, pixel_grid, resize_flow, sample, splat_ones, warp
 
 RADIUS = 3  # of the census window
 

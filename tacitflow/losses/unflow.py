@@ -16,7 +16,7 @@ from tacitflow.losses.occlusion import forward_backward_visibility, range_map_vi
 from tacitflow.losses.photometric import census_term, l1_term, ncc_term, ssim_term
 from tacitflow.losses.smoothness import SmoothnessConfig
 from tacitflow.models.network import Flows
-from tacitflow.ops.warp import Padding, warp
+from tacitflow.ops.image.warp import Padding, warp
 
 SMALLEST_SIDE = 3  # px; the window of SSIM and census
 

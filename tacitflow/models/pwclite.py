@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from tacitflow.config.registry import MODELS
 from tacitflow.config.schema import ModelConfig
 from tacitflow.models.network import Flows
-from tacitflow.ops import convolution
-from tacitflow.ops.correlation import correlation
-from tacitflow.ops.layout import channels_last, swap
-from tacitflow.ops.segments import adjacency, boundaries, segment_max
-from tacitflow.ops.twins import plain_selected
-from tacitflow.ops.upsample import bilinear_upsample, convex_upsample
-from tacitflow.ops.warp import full_precision, warp
+from tacitflow.ops.image.layout import channels_last, swap
+from tacitflow.ops.image.segments import adjacency, boundaries, segment_max
+from tacitflow.ops.image.upsample import bilinear_upsample, convex_upsample
+from tacitflow.ops.image.warp import full_precision, warp
+from tacitflow.ops.layers import convolution
+from tacitflow.ops.matching.correlation import correlation
+from tacitflow.ops.reference import reference_selected
 
 PYRAMID_WIDTHS = (16, 32, 64, 96, 128, 192)  # at 1/2 to 1/64 of the frame
 ESTIMATOR_WIDTHS = (128, 128, 96, 64, 32)
@@ -125,7 +125,7 @@ class PWCLite(nn.Module):
         def each_level(pick: Callable[[Tensor], Tensor]) -> Levels:
             return [list(map(pick, level)) for level in zip(*kinds, strict=True)]
 
-        if both_ways and not plain_selected():
+        if both_ways and not reference_selected():
             flows = self.decode(each_level(lambda x: x), each_level(swap), height, width)
             return Flows([flow[:batch] for flow in flows], [flow[batch:] for flow in flows])
         ones, twos = each_level(lambda x: x[:batch]), each_level(lambda x: x[batch:])
@@ -170,7 +170,7 @@ class PWCLite(nn.Module):
 
 
 def _lay_out(x: Tensor) -> Tensor:
-    return x if plain_selected() else channels_last(x)
+    return x if reference_selected() else channels_last(x)
 
 
 def _standardize(features: Tensor) -> Tensor:

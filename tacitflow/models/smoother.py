@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from tacitflow.ops.filters import double, halve
+from tacitflow.ops.image.filters import double, halve
 
 EAGERNESS = 50  # its few parameters must travel much further than a network's weights, at the same rate
 

@@ -8,14 +8,14 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 
+from tacitflow import storage
 from tacitflow.config.checking import check_section
 from tacitflow.config.schema import CLASSICAL, SAM, ModelConfig
 from tacitflow.config.section import Shape
+from tacitflow.formats.tensor_files import decode_tensors, encode_tensors
 from tacitflow.models.network import get_model
 from tacitflow.models.upstream import is_torch_file, read_upstream
-from tacitflow.utils import storage
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.tensor_files import decode_tensors, encode_tensors
 
 BEST = "best.safetensors"
 LAST = "last.safetensors"

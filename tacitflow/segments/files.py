@@ -8,11 +8,12 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from tacitflow import storage
 from tacitflow.config.layers import read_layers
+from tacitflow.formats.frames import read_image
 from tacitflow.segments.masks import Segments, numbered
-from tacitflow.utils import read_cache, storage
+from tacitflow.storage import read_cache
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.frames import read_image
 
 FORMAT_VERSION = 1
 FULL_SEG, KEY_OBJECTS, OVERLAYS = FOLDERS = ("full_seg", "key_objects", "overlays")

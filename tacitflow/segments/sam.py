@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tacitflow.formats.frames import to_tensor
 from tacitflow.segments.masks import Segments, from_masks
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.frames import to_tensor
 
 SIDE = 1024  # px, of the models' input
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

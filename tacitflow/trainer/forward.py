@@ -9,15 +9,15 @@ from torch.utils.checkpoint import checkpoint
 
 from tacitflow.config.schema import TrainConfig
 from tacitflow.models.network import Flows
-from tacitflow.ops.warp import full_precision
-from tacitflow.trainer.parallel.anatomy import Anatomy
+from tacitflow.ops.image.warp import full_precision
+from tacitflow.trainer.parallel.trace import ModuleTrace
 
 HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def adapt_forward(model: nn.Module, train: TrainConfig, device: torch.device, anatomy: Anatomy) -> None:
+def adapt_forward(model: nn.Module, train: TrainConfig, device: torch.device, trace: ModuleTrace) -> None:
     if train.activation_checkpointing:
-        recompute_blocks(model, anatomy)
+        recompute_blocks(model, trace)
     if train.precision != "fp32":
         use_half_precision(model, device, train.precision)
     if train.compile != "off":
@@ -41,8 +41,8 @@ def use_half_precision(model: nn.Module, device: torch.device, precision: str) -
     model.forward = forward
 
 
-def recompute_blocks(model: nn.Module, anatomy: Anatomy) -> None:
+def recompute_blocks(model: nn.Module, trace: ModuleTrace) -> None:
     """The outermost blocks keep only their inputs, and run again in the backward pass."""
-    for block in map(model.get_submodule, anatomy.outermost):
+    for block in map(model.get_submodule, trace.outermost):
         if list(block.children()):  # a single layer has nothing inside to drop
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)

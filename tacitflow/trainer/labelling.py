@@ -6,16 +6,17 @@ from contextlib import suppress
 
 import numpy as np
 
-from tacitflow.datasets.batches import Draws
-from tacitflow.datasets.bursts import ClipPair
-from tacitflow.datasets.pairs import FilePair, Pair, PairSet, listed
+from tacitflow import storage
+from tacitflow.datasets.clip_pairs import ClipPair
+from tacitflow.datasets.loading.batches import Draws
+from tacitflow.datasets.pairs import FilePair, Pair, listed
+from tacitflow.datasets.sets import PairSet
+from tacitflow.formats.flow_files import write_flow
 from tacitflow.inference.estimator import FlowEstimator, both_ways
 from tacitflow.inference.evaluate import on_pair
-from tacitflow.inference.multi_frame import label_flow
-from tacitflow.utils import storage
+from tacitflow.methods.multi_frame import label_flow
 from tacitflow.utils.console import Meter
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.flow_files import write_flow
 from tacitflow.utils.ranks import Ranks
 
 log = logging.getLogger(__name__)
@@ -64,5 +65,5 @@ def _unlabelled(draws: Draws, steps: range) -> list[int]:
 def _ends(pair: Pair) -> Sequence[str]:
     """What its two frames are known by, if they are in a sequence."""
     if isinstance(pair, ClipPair):
-        return [pair.burst.clip.where(place) for place in (pair.first, pair.second)]
+        return [pair.chunk.clip.where(place) for place in (pair.first, pair.second)]
     return [pair.first, pair.second] if isinstance(pair, FilePair) else []

@@ -6,16 +6,16 @@ import torch
 from torch import Tensor
 
 from tacitflow.config.stages import Phase
-from tacitflow.datasets.batches import Batch
-from tacitflow.datasets.objects import ObjectCache
+from tacitflow.datasets.loading.batches import Batch
+from tacitflow.methods.key_objects import ObjectCache
 from tacitflow.models.weights import Weights
-from tacitflow.ops.paths import prepare_kernels
-from tacitflow.trainer.checkpoints import Checkpoint, RunState
+from tacitflow.ops.kernels import prepare_kernels
 from tacitflow.trainer.forward import adapt_forward
-from tacitflow.trainer.job import Job
-from tacitflow.trainer.optimizers import tune
+from tacitflow.trainer.jobs.job import Job
+from tacitflow.trainer.optim.optimizers import tune
+from tacitflow.trainer.optim.state import lay_out, own_optimizer, restore_state, whole_state
 from tacitflow.trainer.parallel.layout import Layout, local
-from tacitflow.trainer.parallel.optimizer_state import lay_out, own_optimizer, restore_state, whole_state
+from tacitflow.trainer.run.checkpoints import Checkpoint, RunState
 from tacitflow.trainer.staged import Outcome, get_trainer
 from tacitflow.trainer.step import Stepper, StepReport
 from tacitflow.utils.ranks import Ranks
@@ -29,8 +29,8 @@ class Learner:
         self.model = start.weights.build().to(ranks.device)
         if not train.plain_ops:
             prepare_kernels(ranks.device)
-        adapt_forward(self.model, train, ranks.device, job.anatomy)
-        self.layout = Layout(self.model, ranks, job.config.parallel, job.anatomy)
+        adapt_forward(self.model, train, ranks.device, job.trace)
+        self.layout = Layout(self.model, ranks, job.config.parallel, job.trace)
         self.stepper = Stepper(self.layout, start.state.loss_scale)
 
         self.train_set, self.cache, self.segmenter = -1, ObjectCache.of(start.objects), start.weights.segmenter

@@ -10,20 +10,20 @@ from dataclasses import replace
 import torch
 
 from tacitflow.config.stages import Phase
-from tacitflow.datasets.batches import Draws
+from tacitflow.datasets.loading.batches import Draws
 from tacitflow.inference.estimator import estimator_of
 from tacitflow.inference.evaluate import evaluate
-from tacitflow.trainer.health import Watch
-from tacitflow.trainer.job import Job
+from tacitflow.storage.read_cache import reading_through
+from tacitflow.storage.uploads import UploadQueue
+from tacitflow.trainer.jobs.job import Job
 from tacitflow.trainer.labelling import label_pairs
 from tacitflow.trainer.learner import Learner
-from tacitflow.trainer.reporting import Pace, Reporter, open_reporter
-from tacitflow.trainer.saving import weights_files
+from tacitflow.trainer.logs.health import Watch
+from tacitflow.trainer.logs.reporting import Pace, Reporter, open_reporter
+from tacitflow.trainer.run.saving import weights_files
 from tacitflow.utils.devices import peak_bytes
 from tacitflow.utils.errors import CommandError, Interrupted
-from tacitflow.utils.outbox import Outbox
 from tacitflow.utils.ranks import Ranks
-from tacitflow.utils.read_cache import reading_through
 from tacitflow.utils.signals import StopRequest
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ VALIDATION_BATCH = 4  # the unit of train.valid_size
 def train(job: Job, ranks: Ranks, stop: StopRequest) -> None:
     """Every rank calls this. The leading one alone reports and writes."""
     if ranks.leads and job.folder.checkpoint_steps():
-        Outbox(job.folder.url).send(weights_files(job.start))  # they may be ahead of the checkpoint, or behind it
+        UploadQueue(job.folder.url).send(weights_files(job.start))  # they may be ahead of the checkpoint, or behind it
     if not job.phases:
         key = "minutes" if job.config.train.minutes else "epoch_num"
         log.info("This run is complete, at step %d. To extend it, add --set train.%s=N.", job.start.state.step, key)

@@ -8,21 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tacitflow.augment.appearance import change_appearance
+from tacitflow.augment.views import View, affine_view, crop_view, fitting_map, inner_view
 from tacitflow.config.augmentation import CollageConfig, SelfSupervisionConfig
 from tacitflow.config.registry import TRAINERS
 from tacitflow.config.stages import Config
-from tacitflow.datasets.appearance import change_appearance
-from tacitflow.datasets.batches import Batch
-from tacitflow.datasets.collage import collage
-from tacitflow.datasets.objects import KeyObject, ObjectCache, cut_out, paste_objects
-from tacitflow.datasets.views import View, affine_view, crop_view, fitting_map, inner_view
+from tacitflow.datasets.loading.batches import Batch
+from tacitflow.formats.frames import Size, show_size
 from tacitflow.losses.objective import Context, get_loss
 from tacitflow.losses.self_teaching import every_estimate_term, self_teaching_term, sequence_term, uncertainty_term
+from tacitflow.methods.collage import collage
+from tacitflow.methods.key_objects import KeyObject, ObjectCache, cut_out, paste_objects
 from tacitflow.models.network import Flows
-from tacitflow.ops.halves import halves
-from tacitflow.trainer.optimizers import make_optimizer
+from tacitflow.ops.image.checkerboard import checkerboard_split
+from tacitflow.trainer.optim.optimizers import make_optimizer
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.frames import Size, show_size
 from tacitflow.utils.randomness import keyed_rng
 
 SMALLEST_VIEW = 16  # px on a side
@@ -52,7 +52,7 @@ class StagedTrainer:
 
     def losses(self, batch: Batch) -> Outcome:
         train, pair = self.config.train, (batch.first, batch.second)
-        seen, judged = zip(*map(halves, pair), strict=True) if train.split_noise else (pair, pair)
+        seen, judged = zip(*map(checkerboard_split, pair), strict=True) if train.split_noise else (pair, pair)
         if train.augment_input:
             seen = self.disguised(seen, batch, "input")
         if train.multi_frame and batch.labels is not None:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from tacitflow.datasets.batches import Batch
-from tacitflow.datasets.objects import KeyObject
-from tacitflow.ops.twins import plain_twins
+from tacitflow.datasets.loading.batches import Batch
+from tacitflow.methods.key_objects import KeyObject
+from tacitflow.ops.reference import reference_ops
 from tacitflow.trainer.parallel.layout import Layout
 from tacitflow.trainer.staged import Outcome, StagedTrainer
 from tacitflow.utils.allocator import keep_freed_memory, return_freed_memory
@@ -98,7 +98,7 @@ class Stepper:
             # Nothing of ours draws from torch's own generator, but a plug-in's dropout should resume exactly too.
             torch.manual_seed(int(keyed_rng(batch.seed, "torch", batch.step, part.slots[0]).integers(2**63)))
             waits = part is not parts[-1] and isinstance(self.passes, DistributedDataParallel)
-            with plain_twins(train.plain_ops), self.passes.no_sync() if waits else nullcontext():  # type: ignore[operator]
+            with reference_ops(train.plain_ops), self.passes.no_sync() if waits else nullcontext():  # type: ignore[operator]
                 outcome = self.passes(trainer, part)
                 terms = torch.stack([term.mean() for term in outcome.terms.values()])
                 (terms.sum() * (scale / len(parts))).backward()

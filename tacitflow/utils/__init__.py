@@ -1,1 +1,1 @@
-"""Storage, file formats and other pieces that know nothing of training."""
+"""Errors, the terminal, devices and processes: pieces that know nothing of optical flow."""

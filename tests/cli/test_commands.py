@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import tacitflow
-from tacitflow.utils.flow_files import read_flow
-from tacitflow.utils.frames import read_frames
+from tacitflow.formats.flow_files import read_flow
+from tacitflow.formats.frames import read_frames
 from tests.support import PLUGIN, options, validation_lines, write_drive, write_frame
 
 

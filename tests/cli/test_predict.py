@@ -7,7 +7,7 @@ import pytest
 import tifffile
 
 import tacitflow
-from tacitflow.utils.flow_files import read_flow
+from tacitflow.formats.flow_files import read_flow
 from tests.clips import panning, write_frames, write_mp4, write_video
 
 FRAMES = panning(4, (64, 80))

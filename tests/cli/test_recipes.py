@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import tifffile
 
-from tacitflow.config.debug import EPOCH_SIZE
 from tacitflow.config.stages import plan_phases
+from tacitflow.trainer.jobs.debug import EPOCH_SIZE
 from tests.clips import panning, write_frames
 from tests.support import config_of, options, step_lines, validation_lines
 

@@ -1,9 +1,9 @@
 import pytest
 
 from tacitflow.config.checking import check_config
-from tacitflow.config.debug import debug_layer
 from tacitflow.config.layers import Layer
 from tacitflow.config.stages import plan_phases
+from tacitflow.trainer.jobs.debug import debug_layer
 from tacitflow.utils.errors import InputError
 from tests.support import config_of
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tacitflow.config.stages import plan_phases
-from tacitflow.datasets.batches import Draws
+from tacitflow.datasets.loading.batches import Draws
 from tacitflow.utils.errors import InputError
 from tests.support import ALONE, TINY_CONFIG, assert_identical, config_of
 

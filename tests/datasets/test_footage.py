@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from tacitflow.datasets.footage import FootageConfig, footage_data
-from tacitflow.datasets.survey import survey
+from tacitflow.datasets.sources.footage import FootageConfig, footage_data
+from tacitflow.datasets.sources.scan import scan
 from tacitflow.utils.errors import InputError
 from tests.clips import clips_of, panning, write_frames, write_mp4, write_video
 
 
-def surveyed(path, stride=1, max_pairs=None):
-    found = survey(clips_of(path), stride, max_pairs, shown=False)
+def scanned(path, stride=1, max_pairs=None):
+    found = scan(clips_of(path), stride, max_pairs, shown=False)
     return [start for shot in found.shots for start in shot.starts], found
 
 
@@ -19,27 +19,27 @@ def data_of(path, **more):
 @pytest.mark.parametrize("write", [write_video, write_mp4])
 def test_repeated_frames_are_counted_and_left_out(tmp_path, write):
     order = [0, 1, 2, 2, 3, 4, 5, 5, 5, 6, 7, 8]
-    starts, found = surveyed(write(tmp_path / "clip.mkv", panning(9, (96, 128))[order]))
+    starts, found = scanned(write(tmp_path / "clip.mkv", panning(9, (96, 128))[order]))
     assert starts == [0, 1, 3, 4, 5, 8, 9, 10]
     assert found.note() == "repeated frames left out: 3"
 
 
 @pytest.mark.parametrize("step", [(0.05, 0), (14, 5)])
 def test_slow_motion_is_no_repeat_and_fast_motion_no_cut(tmp_path, step):
-    assert surveyed(write_frames(tmp_path, panning(10, (96, 128), step)))[0] == list(range(9))
+    assert scanned(write_frames(tmp_path, panning(10, (96, 128), step)))[0] == list(range(9))
 
 
 def test_a_small_thing_that_moves_in_a_still_scene_is_kept(tmp_path):
     frames = panning(8, (240, 320), (0, 0))
     for number, frame in enumerate(frames):
         frame[100:108, 50 + number : 58 + number] = 255
-    assert surveyed(write_frames(tmp_path, frames))[0] == list(range(7))
+    assert scanned(write_frames(tmp_path, frames))[0] == list(range(7))
 
 
 @pytest.mark.parametrize(("stride", "expected"), [(1, [0, 1, 2, 3, 4, 6, 7, 8, 9, 10]), (3, [0, 1, 2, 6, 7, 8])])
 def test_no_pair_spans_a_cut(tmp_path, stride, expected):
     frames = np.concatenate([panning(6, (96, 128), seed=seed) for seed in (0, 1)])
-    starts, found = surveyed(write_mp4(tmp_path / "clip.mp4", frames), stride)
+    starts, found = scanned(write_mp4(tmp_path / "clip.mp4", frames), stride)
     assert starts == expected
     assert found.note() == "cuts left out: 1"
 
@@ -48,26 +48,26 @@ def test_a_cut_between_real_shots_is_found_and_no_other(real_data, tmp_path):
     (clip,) = clips_of(real_data / "videos/bigbuckbunny.mp4")
     shots = [np.stack(list(clip.read(range(first, first + 8))))[:, ::4, ::4] for first in (10, 100)]
     assert (
-        surveyed(write_mp4(tmp_path / "clip.mp4", np.concatenate([shots[0], shots[1][:, :, ::-1]])))[1].left_out["cut"]
+        scanned(write_mp4(tmp_path / "clip.mp4", np.concatenate([shots[0], shots[1][:, :, ::-1]])))[1].left_out["cut"]
         == 1
     )
 
 
 def test_footage_in_which_nothing_moves_is_refused(tmp_path):
     with pytest.raises(InputError, match="nothing moves"):
-        surveyed(write_frames(tmp_path, panning(5, step=(0, 0))))
+        scanned(write_frames(tmp_path, panning(5, step=(0, 0))))
 
 
 def test_an_unreadable_frame_is_left_out_and_named(tmp_path):
     write_frames(tmp_path, panning(7))
     (tmp_path / "f3.png").write_bytes((tmp_path / "f3.png").read_bytes()[:200])
-    starts, found = surveyed(tmp_path)
+    starts, found = scanned(tmp_path)
     assert starts == [0, 1, 4, 5]
     assert found.unreadable == [f"{tmp_path}/f3.png is cut off or is not an image."]
 
 
 def test_long_footage_is_sampled_throughout(tmp_path):
-    starts, found = surveyed(write_mp4(tmp_path / "clip.mp4", panning(481, (32, 32), (1, 0))), max_pairs=100)
+    starts, found = scanned(write_mp4(tmp_path / "clip.mp4", panning(481, (32, 32), (1, 0))), max_pairs=100)
     assert len(starts) <= 100
     assert min(starts) < 160
     assert max(starts) > 320
@@ -97,5 +97,5 @@ def test_crops_have_one_size_whatever_the_clip(tmp_path, size):
 
 def test_generated_scenes_make_up_their_share(tmp_path):
     train = data_of(write_frames(tmp_path, panning(4)), scenes_share=0.25).train[0]
-    kinds = [str(train.pairs[burst[0]]).startswith("generated") for burst in train.bursts]
+    kinds = [str(train.pairs[chunk[0]]).startswith("generated") for chunk in train.chunks]
     assert np.mean(kinds) == pytest.approx(0.25, abs=0.03)

@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 
 from tacitflow.config.checking import check_section
-from tacitflow.datasets.catalog import find_sets
-from tacitflow.datasets.numbered import clip_pairs
 from tacitflow.datasets.overlap import shared_frames
-from tacitflow.datasets.pairs import FilePair, PairSet, get_dataset
+from tacitflow.datasets.pairs import FilePair
+from tacitflow.datasets.sets import PairSet, get_dataset
+from tacitflow.datasets.sources.catalog import find_sets
+from tacitflow.datasets.sources.numbered import clip_pairs
 from tacitflow.utils.errors import InputError
 from tests.support import write_drive, write_frame
 

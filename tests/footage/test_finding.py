@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tacitflow.utils import storage
+from tacitflow import storage
 from tacitflow.utils.errors import InputError
 from tests.clips import all_frames, clips_of, panning, write_frames, write_mp4
 

@@ -4,9 +4,10 @@ import cv2
 import numpy as np
 import pytest
 
-from tacitflow.datasets.catalog import find_sets
-from tacitflow.datasets.pairs import PairSet, Truth
-from tacitflow.datasets.scenes import Scene, ScenesConfig
+from tacitflow.datasets.pairs import Truth
+from tacitflow.datasets.sets import PairSet
+from tacitflow.datasets.sources.catalog import find_sets
+from tacitflow.datasets.synthetic.scenes import Scene, ScenesConfig
 from tacitflow.footage.dis import dis_flow
 from tacitflow.inference.evaluate import evaluate
 from tacitflow.inference.metrics import misfit_tally, total, truth_tally, warp_tally

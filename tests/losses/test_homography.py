@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tacitflow.losses.homography import homography_term
-from tacitflow.ops.warp import pixel_grid
+from tacitflow.ops.image.warp import pixel_grid
 
 PLANE = np.array([[1.04, 0.02, 3], [-0.01, 1.03, -2], [3e-4, -2e-4, 1]])
 HIDDEN = np.s_[..., 10:40, 50:80]

@@ -6,7 +6,7 @@ from tacitflow.losses.objective import Context, get_loss
 from tacitflow.losses.self_teaching import sequence_term, uncertainty_term
 from tacitflow.losses.smurf import robust_census_term
 from tacitflow.models.network import Flows
-from tacitflow.ops.warp import lands_inside
+from tacitflow.ops.image.warp import lands_inside
 from tests.clips import panning
 
 STEP = (12, 0)

@@ -9,8 +9,8 @@ from tacitflow.losses.self_teaching import self_teaching_term
 from tacitflow.losses.smoothness import smoothness_term
 from tacitflow.losses.smurf import robust_census_term
 from tacitflow.models.network import Flows
-from tacitflow.ops.twins import plain_twins
-from tacitflow.ops.warp import pixel_grid, warp
+from tacitflow.ops.image.warp import pixel_grid, warp
+from tacitflow.ops.reference import reference_ops
 from tests.reference import BACKWARD, FORWARD, FRAME1, FRAME2, SEGMENTS
 from tests.support import scene_tensors
 
@@ -30,7 +30,7 @@ def unflow(**keys):
 def test_visibility_and_photometric_terms_match_upstream(visible, expected, plain):
     warped = warp(FRAME2, FORWARD)
     assert warped.mean().item() == pytest.approx(0.474232, rel=1e-3)
-    with plain_twins(plain):
+    with reference_ops(plain):
         terms = [term(FRAME1, warped, visible).item() for term in (l1_term, ssim_term, census_term)]
     assert [visible.mean().item(), *terms] == pytest.approx(expected, rel=1e-3)
 

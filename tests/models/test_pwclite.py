@@ -6,7 +6,7 @@ import torch
 from tacitflow.losses.objective import get_loss
 from tacitflow.models.pwclite import PWCLite, PWCLiteConfig
 from tacitflow.models.weights import read_weights
-from tacitflow.ops.twins import plain_twins
+from tacitflow.ops.reference import reference_ops
 from tests.reference import FRAME1, FRAME2, SEGMENTS, texture, upstream_state
 from tests.support import config_of, shared_folder
 
@@ -49,7 +49,7 @@ def test_our_list_of_upstream_tensors_is_the_measured_one(masks):
 @pytest.mark.parametrize("masks", UPSTREAM)
 def test_flows_loss_and_gradient_match_upstream(tmp_path, masks, plain):
     model, (count, means, points, rest) = upstream_model(tmp_path, masks), UPSTREAM[masks]
-    with plain_twins(plain):
+    with reference_ops(plain):
         flows = model(FRAME1, FRAME2, both_ways=True, segments=SEGMENTS if masks else None)
         loss = sum(get_loss(config_of("base_kitti").loss)(flows, FRAME1, FRAME2).terms.values())
     loss.backward()
@@ -79,7 +79,7 @@ def test_one_pass_for_both_directions_agrees_with_one_for_each(keys):
     segments = torch.randint(3, (2, 2, 33, 70)) if model.config.needs_segments else None
 
     def run(plain):
-        with plain_twins(plain):
+        with reference_ops(plain):
             flows = model(first, second, both_ways=True, segments=segments)
         total = sum(flow.square().mean() for flow in (*flows.forward, *flows.backward))
         return list(flows), torch.autograd.grad(total, list(model.parameters()))

@@ -4,7 +4,7 @@ import torch
 from tacitflow.models.network import get_model
 from tacitflow.models.raft import RaftConfig
 from tacitflow.models.weights import Weights
-from tacitflow.ops.twins import plain_twins
+from tacitflow.ops.reference import reference_ops
 from tacitflow.utils.errors import InputError
 
 
@@ -35,7 +35,7 @@ def test_the_low_memory_and_the_plain_path_agree_with_the_usual_one():
 
     def flow_and_gradients(plain=False, **keys):
         model = raft(size="small", iterations=2, **keys).double()
-        with plain_twins(plain):
+        with reference_ops(plain):
             flow = model(first, second).forward[0]
             return flow, torch.autograd.grad(flow.square().mean(), list(model.parameters()))
 

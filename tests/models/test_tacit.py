@@ -7,7 +7,7 @@ import tacitflow
 from tacitflow.inference.estimator import both_ways
 from tacitflow.models.network import get_model
 from tacitflow.models.tacit import PRESETS, TacitConfig
-from tacitflow.ops.twins import plain_twins
+from tacitflow.ops.reference import reference_ops
 from tacitflow.utils.errors import InputError
 from tests.clips import panning, write_frames
 from tests.released.test_formats import TACIT
@@ -79,7 +79,7 @@ def test_the_module_takes_batches_and_passes_gradients_to_the_frames(builtin):
     assert builtin.module(first[:, :1], second[:, :1]).shape == flows.shape
 
 
-@pytest.mark.usefixtures("early_rival")
+@pytest.mark.usefixtures("early_restart")
 def test_half_precision_stays_close_on_wide_frames(builtin):
     first, second = torch.tensor(panning(2, (48, 1242))).permute(0, 3, 1, 2)[:, None] / 255
     with torch.no_grad():
@@ -91,19 +91,19 @@ def test_half_precision_stays_close_on_wide_frames(builtin):
 
 
 @pytest.fixture
-def early_rival(monkeypatch):
+def early_restart(monkeypatch):
     """So that small frames reach the judge."""
-    monkeypatch.setattr("tacitflow.models.tacit.network.RIVAL_GRID", 2)
+    monkeypatch.setattr("tacitflow.models.tacit.network.RESTART_GRID", 2)
 
 
-@pytest.mark.usefixtures("early_rival")
+@pytest.mark.usefixtures("early_restart")
 @pytest.mark.parametrize("weights", [None, TACIT])
 def test_the_fast_path_agrees_with_the_plain_one(weights):
     model = tacitflow.load(weights, device="cpu").module.network.double()
     first, second = (frame.double() for frame in scene_tensors(size=(48, 64))[:2])
 
     def flows_and_gradients(plain):
-        with plain_twins(plain):
+        with reference_ops(plain):
             flows = model(first, second, both_ways=True)
             total = sum(flow.square().mean() for flow in (*flows.forward, *flows.backward))
             return flows.forward[0], torch.autograd.grad(total, list(model.parameters()))
@@ -111,10 +111,10 @@ def test_the_fast_path_agrees_with_the_plain_one(weights):
     torch.testing.assert_close(flows_and_gradients(False), flows_and_gradients(True), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.usefixtures("early_rival")
+@pytest.mark.usefixtures("early_restart")
 def test_the_c_kernels_give_the_plain_flow(builtin):
     first, second = scene_tensors(size=(75, 110))[:2]
-    with plain_twins():
+    with reference_ops():
         plain = builtin.module(first, second)
     assert (builtin.module(first, second) - plain).norm(dim=1).mean() < 1e-3
 
@@ -159,7 +159,7 @@ def test_a_preset_that_cannot_be_had_is_explained(command, tiny):
     assert "for tacit models" in command("export", "-m", tiny().folder, "--preset", "fast", *PLUGIN).refusal()
 
 
-@pytest.mark.usefixtures("early_rival")
+@pytest.mark.usefixtures("early_restart")
 @pytest.mark.parametrize("generation", [1, 2])
 @pytest.mark.parametrize("size", ["small", "medium", "large"])
 def test_no_tensor_is_made_on_a_default_device(size, generation):

@@ -1,4 +1,4 @@
-"""The C kernels agree in fp32 with their plain twins in fp64, for each width of vector and number of threads."""
+"""The C kernels in fp32 agree with their references in fp64, for each width of vector and number of threads."""
 
 import os
 import platform
@@ -9,20 +9,20 @@ import numpy as np
 import pytest
 import torch
 
+from tacitflow.augment.appearance import change_appearance
 from tacitflow.config.augmentation import AppearanceConfig
-from tacitflow.datasets.appearance import change_appearance
-from tacitflow.ops.candidates import Candidate, along_axes, along_diagonals, carried_on, choose, match_along
-from tacitflow.ops.census import census_distance
-from tacitflow.ops.constancy import constancy
-from tacitflow.ops.convolution import Conv, Residual, mix_channels
-from tacitflow.ops.correlation import correlation
 from tacitflow.ops.cpu.build import library
-from tacitflow.ops.filters import box_mean, filter_and_halve, halve, local_mean
-from tacitflow.ops.relax import chebyshev, differences, variational_step
-from tacitflow.ops.twins import plain_selected, plain_twins
-from tacitflow.ops.upsample import convex_upsample
-from tacitflow.ops.vectors import soft_argmax, unit
-from tacitflow.ops.warp import sample
+from tacitflow.ops.distances.census import census_distance
+from tacitflow.ops.image.filters import box_mean, filter_and_halve, halve, local_mean
+from tacitflow.ops.image.upsample import convex_upsample
+from tacitflow.ops.image.warp import sample
+from tacitflow.ops.layers.convolution import Conv, Residual, mix_channels
+from tacitflow.ops.layers.vectors import soft_argmax, unit
+from tacitflow.ops.matching.candidates import Candidate, along_axes, along_diagonals, carried_on, choose, match_along
+from tacitflow.ops.matching.correlation import correlation
+from tacitflow.ops.reference import reference_ops, reference_selected
+from tacitflow.ops.variational.constancy import constancy
+from tacitflow.ops.variational.relax import chebyshev, differences, variational_step
 from tests.support import TINY, step_lines
 
 NARROWER = ["-mno-avx512f", "-mno-avx"] if platform.machine() == "x86_64" else []
@@ -63,7 +63,7 @@ def assert_agrees(operation, inputs, kernel):
     answers = []
     for plain in (False, True):
         own = [(each.double() if plain else each.detach()).requires_grad_() for each in inputs]
-        with plain_twins(plain), torch.profiler.profile(acc_events=True) as profile:
+        with reference_ops(plain), torch.profiler.profile(acc_events=True) as profile:
             output = operation(*own)
         assert (kernel in {event.name for event in profile.events()}) != plain
         weights = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
@@ -85,7 +85,7 @@ def test_convolution(kernels, widths, outputs, dilation, slope):
 
     for seed in SEEDS[:4]:
         parts = images(seed, *widths, least=20, most=40)
-        # The bias keeps each channel off the kink of the LeakyReLU, where rounding would pick the side.
+        # The bias keeps each channel off the diff of the LeakyReLU, where rounding would pick the side.
         weights = [0.1 * torch.randn(layer.weight.shape) / sum(widths) ** 0.5, 2 * torch.randn(outputs).sign()]
         assert_agrees(convolve, [*weights, *parts], "Winograd")
 
@@ -102,7 +102,9 @@ def test_channels_are_mixed_where_they_lie(kernels, planar):
     def mixed(weight, bias, *parts):
         with torch.profiler.profile(acc_events=True) as profile:
             image = mix_channels(parts, weight, bias, planar)
-        assert bool({"aten::conv2d", "aten::baddbmm"} & {each.name for each in profile.events()}) == plain_selected()
+        assert (
+            bool({"aten::conv2d", "aten::baddbmm"} & {each.name for each in profile.events()}) == reference_selected()
+        )
         return image
 
     for seed in SEEDS:
@@ -132,7 +134,7 @@ def test_changes_of_appearance(kernels):
         pairs[..., 0, 0] = 0.4  # grey has no hue
         results = []
         for plain in (False, True):
-            with plain_twins(plain):
+            with reference_ops(plain):
                 rngs = [np.random.default_rng([seed, slot]) for slot in range(len(pairs))]
                 results.append(change_appearance(pairs.double() if plain else pairs, config, rngs).float())
         torch.testing.assert_close(*results, atol=2e-5, rtol=0)
@@ -156,7 +158,7 @@ def test_sampling(kernels, padding):
 
 
 def assert_same_values(operation, *inputs):
-    with plain_twins():
+    with reference_ops():
         expected = operation(*(each.double() for each in inputs))
     torch.testing.assert_close(operation(*inputs).double(), expected, rtol=0, atol=1e-4 * expected.abs().max().item())
 
@@ -202,10 +204,10 @@ def test_candidates_are_matched_and_chosen(kernels):
 
 
 def test_variational_step(kernels):
-    def solved(factors, force, weights, kinks):
+    def solved(factors, force, weights, diffs):
         x, y = factors.split(1, dim=1)
         equations = torch.cat([x * x + 0.1, y * y + 0.1, x * y, force], 1)
-        return variational_step(equations, 2 * weights, kinks, chebyshev(7, 0.985))
+        return variational_step(equations, 2 * weights, diffs, chebyshev(7, 0.985))
 
     for seed in SEEDS:
         given = images(seed, 2, 2, 3, 4, least=2, most=40)

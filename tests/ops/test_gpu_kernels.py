@@ -9,10 +9,10 @@ import pytest
 import torch
 
 from tacitflow.ops import gpu
-from tacitflow.ops.census import census_distance, plain_census
-from tacitflow.ops.correlation import correlation
-from tacitflow.ops.paths import prepare_kernels
-from tacitflow.ops.twins import plain_twins
+from tacitflow.ops.distances.census import census_distance, plain_census
+from tacitflow.ops.kernels import prepare_kernels
+from tacitflow.ops.matching.correlation import correlation
+from tacitflow.ops.reference import reference_ops
 
 pytest.importorskip("triton", reason="needs Triton, which exists only for Linux")
 pytestmark = pytest.mark.gpu
@@ -71,7 +71,7 @@ def test_values_and_gradients_agree(name, operation, images, tolerance):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True) as profile:
         found = answers(operation, images())
     assert {f"tacitflow::{name}", f"tacitflow::{name}_backward"} <= {event.name for event in profile.events()}
-    with plain_twins():
+    with reference_ops():
         for ours, theirs in zip(found, answers(operation, images()), strict=True):
             torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance * theirs.abs().max().item())
 
@@ -91,7 +91,7 @@ def test_they_compile_as_one_graph_under_autocast():
     torch.testing.assert_close(answers(compiled, pair(1, 3, 5, 6)), answers(both, pair(1, 3, 5, 6)))
 
 
-def test_a_kernel_that_disagrees_with_its_twin_is_not_used():
+def test_a_kernel_that_disagrees_with_its_reference_is_not_used():
     gpu.passed.clear()
     (image, _) = pair(1, 1, 4, 4)
     assert gpu.kernel("census", lambda *arguments: 1.01 * plain_census(*arguments), image) is None

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from tacitflow.ops import cost_pyramid
-from tacitflow.ops.segments import adjacency, boundaries, ids_at, resize_ids, segment_max
-from tacitflow.ops.twins import plain_twins
-from tacitflow.ops.warp import pixel_grid
+from tacitflow.ops.image.segments import adjacency, boundaries, ids_at, resize_ids, segment_max
+from tacitflow.ops.image.warp import pixel_grid
+from tacitflow.ops.matching import cost_pyramid
+from tacitflow.ops.reference import reference_ops
 
 
 def with_gradients(operation, *inputs):
@@ -20,7 +20,7 @@ def test_pooling_by_scatter_agrees_with_one_hot_pooling(count):
     features, ids = torch.randn(3, 5, 9, 11).double() - 1, torch.randint(count, (3, 1, 9, 11))
     features[1], ids[1] = -features[1].abs(), count - 1  # one segment alone, whose maximum is not floored
     fast = with_gradients(lambda x: segment_max(x, ids), features)
-    with plain_twins():
+    with reference_ops():
         torch.testing.assert_close(fast, with_gradients(lambda x: segment_max(x, ids), features))
     assert fast[0][1].max() < 0
     assert count == 1 or fast[0][0].min() >= 0

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from tacitflow.ops.upsample import convex_upsample
-from tacitflow.ops.warp import resize_flow, splat_ones, warp
+from tacitflow.ops.image.upsample import convex_upsample
+from tacitflow.ops.image.warp import resize_flow, splat_ones, warp
 
 
 def constant(u, v, height, width):

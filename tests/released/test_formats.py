@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import tacitflow
+from tacitflow.formats.tensor_files import encode_tensors
 from tacitflow.models.weights import read_weights
-from tacitflow.utils.tensor_files import encode_tensors
 from tests.support import PLUGIN, options, step_lines
 
 VERSION_1 = Path(__file__).parent / "version_1"

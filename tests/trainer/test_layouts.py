@@ -9,9 +9,9 @@ from safetensors.torch import load_file
 
 from tacitflow.config.schema import ParallelConfig
 from tacitflow.models.network import get_model
-from tacitflow.trainer.launch import launch
-from tacitflow.trainer.parallel.anatomy import study
+from tacitflow.trainer.launch.start import launch
 from tacitflow.trainer.parallel.tensor import plan_splits
+from tacitflow.trainer.parallel.trace import trace_modules
 from tests.many_runs import held, request_for, run_all
 from tests.support import (
     ADDITIONS,
@@ -186,7 +186,7 @@ def knotty():
 
 def test_convolutions_are_paired_only_where_nothing_reads_between_them():
     def roles(model):
-        return plan_splits(model, study(model, (32, 32)), ParallelConfig(tensor=2))
+        return plan_splits(model, trace_modules(model, (32, 32)), ParallelConfig(tensor=2))
 
     assert roles(knotty()) == {"encoder.0": "first", "encoder.2": "second", "cell": "alone"}
     pwclite = roles(get_model(config_of("base_kitti").model))

@@ -7,9 +7,9 @@ import torch
 
 from tacitflow.models.network import get_model
 from tacitflow.trainer import step
-from tacitflow.trainer.checkpoints import read_checkpoint
 from tacitflow.trainer.forward import recompute_blocks, use_half_precision
-from tacitflow.trainer.parallel.anatomy import study
+from tacitflow.trainer.parallel.trace import trace_modules
+from tacitflow.trainer.run.checkpoints import read_checkpoint
 from tests.support import (
     NEEDS_GPU,
     PLUGIN,
@@ -83,7 +83,7 @@ def test_recomputing_saves_fewer_activations_and_gives_the_same_gradient(name):
         return sum(saved.values()), torch.autograd.grad(loss, list(model.parameters()))
 
     plain_bytes, expected = run(model := model_of(name))
-    recompute_blocks(model, study(model, (64, 128)))
+    recompute_blocks(model, trace_modules(model, (64, 128)))
     fewer_bytes, gradients = run(model)
     assert fewer_bytes < 0.5 * plain_bytes
     torch.testing.assert_close(gradients, expected)

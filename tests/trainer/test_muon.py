@@ -1,7 +1,7 @@
 import torch
 from torch import nn
 
-from tacitflow.trainer.muon import Muon, orthogonalize
+from tacitflow.trainer.optim.muon import Muon, orthogonalize
 from tests.support import assert_identical, checkpoint
 
 

@@ -5,8 +5,8 @@ from safetensors.torch import load_file
 from tacitflow.config.schedules import OneCycleConfig
 from tacitflow.config.schema import TORCH_OPTIMIZERS, TrainConfig
 from tacitflow.config.stages import plan_phases
-from tacitflow.trainer.optimizers import make_optimizer, tune
-from tacitflow.trainer.schedules import one_cycle, rate_and_momentum
+from tacitflow.trainer.optim.optimizers import make_optimizer, tune
+from tacitflow.trainer.optim.schedules import one_cycle, rate_and_momentum
 from tests.support import PLUGIN, TINY_CONFIG, assert_identical, checkpoint, config_of, options, part_of
 
 

@@ -11,9 +11,9 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tacitflow
-from tacitflow.datasets.scenes import Scene
-from tacitflow.trainer import events
-from tacitflow.utils import storage
+from tacitflow import storage
+from tacitflow.datasets.synthetic.scenes import Scene
+from tacitflow.trainer.logs import events
 from tests.support import (
     PLUGIN,
     REPO,

@@ -6,12 +6,12 @@ import torch
 
 from tacitflow.config.schema import ParallelConfig
 from tacitflow.config.stages import plan_phases
-from tacitflow.datasets.batches import Batch
+from tacitflow.datasets.loading.batches import Batch
 from tacitflow.models.network import get_model
 from tacitflow.trainer import step
 from tacitflow.trainer.forward import adapt_forward
-from tacitflow.trainer.parallel.anatomy import Anatomy
 from tacitflow.trainer.parallel.layout import Layout
+from tacitflow.trainer.parallel.trace import ModuleTrace
 from tacitflow.trainer.staged import get_trainer
 from tacitflow.trainer.step import Stepper
 from tests.support import ALONE, NEEDS_GPU, TINY_CONFIG, config_of, scene_tensors
@@ -24,7 +24,7 @@ def last_stage(*settings):
 
 
 def stepper_of(model):
-    return Stepper(Layout(model, ALONE, ParallelConfig(), Anatomy()))
+    return Stepper(Layout(model, ALONE, ParallelConfig(), ModuleTrace()))
 
 
 def batch_of(slots, device="cpu"):
@@ -133,7 +133,7 @@ def test_a_cpu_takes_large_pairs_one_at_a_time_for_the_same_step(monkeypatch):
 def test_a_compiled_model_takes_the_same_steps_and_is_compiled_only_in_the_first(mode):
     def losses(*settings):
         trainer = last_stage(*settings)
-        adapt_forward(trainer.model.to(device), trainer.config.train, device, Anatomy())
+        adapt_forward(trainer.model.to(device), trainer.config.train, device, ModuleTrace())
         stepper, optimizer, found = stepper_of(trainer.model), trainer.make_optimizer(), []
         for number in range(4):
             with torch.compiler.set_stance("fail_on_recompile" if number else "default"):

@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 import fsspec
 import pytest
 
-from tacitflow.trainer.run_folder import RunFolder
+from tacitflow import storage
+from tacitflow.storage.read_cache import ReadCache
+from tacitflow.trainer.run.folder import RunFolder
 from tacitflow.trainer.staged import StagedTrainer
-from tacitflow.utils import storage
 from tacitflow.utils.errors import InputError, TrainingStopped
-from tacitflow.utils.read_cache import ReadCache
 from tests.support import PLUGIN, TINY, checkpoint_steps, curve_steps, options, write_drive
 
 ON_RAW = options('data.train=[{"sets": ["kitti_raw"]}]')

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tacitflow.trainer.checkpoints import read_checkpoint
-from tacitflow.trainer.run_folder import RunFolder
-from tacitflow.utils import storage
-from tacitflow.utils.tensor_files import DamagedFile, decode_tensors
+from tacitflow import storage
+from tacitflow.formats.tensor_files import DamagedFile, decode_tensors
+from tacitflow.trainer.run.checkpoints import read_checkpoint
+from tacitflow.trainer.run.folder import RunFolder
 from tests.support import (
     PLUGIN,
     TINY,

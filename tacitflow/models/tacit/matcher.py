@@ -5,13 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, FilterBank, Level, squash
-from tacitflow.ops.candidates import Candidate, along_axes, along_diagonals, carried_on, choose, match_along
-from tacitflow.ops.convolution import Conv, Pointwise
-from tacitflow.ops.correlation import correlation
-from tacitflow.ops.filters import box_mean, double, local_mean
-from tacitflow.ops.layout import swap
-from tacitflow.ops.vectors import soft_argmax, unit
-from tacitflow.ops.warp import lands_inside, pixel_grid, sample, warp
+from tacitflow.ops.image.filters import box_mean, double, local_mean
+from tacitflow.ops.image.layout import swap
+from tacitflow.ops.image.warp import lands_inside, pixel_grid, sample, warp
+from tacitflow.ops.layers.convolution import Conv, Pointwise
+from tacitflow.ops.layers.vectors import soft_argmax, unit
+from tacitflow.ops.matching.candidates import Candidate, along_axes, along_diagonals, carried_on, choose, match_along
+from tacitflow.ops.matching.correlation import correlation
 
 DECODERS = {"small": (32, (1, 2, 4)), "medium": (64, (1, 2, 4, 1)), "large": (96, (1, 2, 4, 8, 2, 1))}
 FAINT = 0.01  # of the frames' deviation; weaker texture is not raised to full strength

@@ -13,20 +13,20 @@ from torch import Tensor, nn
 
 from tacitflow.config.registry import MODELS
 from tacitflow.config.schema import ModelConfig
+from tacitflow.models.earlier import tacit_1 as first_generation
 from tacitflow.models.network import Flows
 from tacitflow.models.smoother import Smoother
-from tacitflow.models.tacit import first_generation
-from tacitflow.models.tacit.judge import Guess, Judge
+from tacitflow.models.tacit.fusion import Fusion, Guess
 from tacitflow.models.tacit.matcher import Matcher
 from tacitflow.models.tacit.parts import Level
 from tacitflow.models.tacit.presets import PRESETS, Preset
 from tacitflow.models.tacit.refiner import Refiner
-from tacitflow.ops.filters import double, halve
-from tacitflow.ops.layout import channels_last, swap
+from tacitflow.ops.image.filters import double, halve
+from tacitflow.ops.image.layout import channels_last, swap
 
 SMALLEST_GRID = 6  # cells on the shorter side of the coarsest level
-RIVAL_GRID = 16  # the rival starts at the coarsest level that has as many
-RIVAL_PASSES = 2
+RESTART_GRID = 16  # the rival starts at the coarsest level that has as many
+RESTART_PASSES = 2
 TINY = 48  # pixels; frames with a shorter side leave the matcher too few cells, and are enlarged outside training
 
 Passes = Annotated[int, Field(ge=1, le=16)]
@@ -53,7 +53,7 @@ class Tacit(nn.Module):
         self.config, first = config, config.generation == 1
         self.matcher = first_generation.Matcher(config.size) if first else Matcher(config.size)
         self.polisher = first_generation.Polisher() if first else Refiner()
-        self.judge = Judge() if config.rival and not first else None
+        self.judge = Fusion() if config.rival and not first else None
         self.smoother = Smoother(bands=3 if first else 4) if config.smoother else nn.Identity()
         self.training_preset = PRESETS["default"]._replace(passes=(1,), last=1) if config.all_sweeps else Preset()
         self.use_preset("default")
@@ -109,18 +109,18 @@ class Tacit(nn.Module):
             level = Level(*(part[:count] for part in level))
             flow, state = self.matcher(level, flow[:count], opposite, state[:count], turn == 0 and left > preset.last)
             estimates.insert(0, flow)
-            if judge and left > preset.last and min(flow.shape[-2:]) >= RIVAL_GRID:
-                (flow, state), judge = judge(level, Guess(flow.detach(), state), self._rival(level)), None
+            if judge and left > preset.last and min(flow.shape[-2:]) >= RESTART_GRID:
+                (flow, state), judge = judge(level, Guess(flow.detach(), state), self._second_hypothesis(level)), None
                 estimates.insert(0, flow)
             flow = flow.detach()
         return estimates, state
 
     @torch.no_grad()
-    def _rival(self, level: Level) -> Guess:
+    def _second_hypothesis(self, level: Level) -> Guess:
         """What the matcher finds at this level with no word from the coarser ones."""
         batch, _, *size = level.context.shape
         flow, state = (level.other.new_zeros(batch, n, *size) for n in (2, self.matcher.STATE))
-        for turn in range(RIVAL_PASSES):
+        for turn in range(RESTART_PASSES):
             flow, state = self.matcher(level, flow, swap(flow), state, turn == 0)
         return Guess(flow, state)
 

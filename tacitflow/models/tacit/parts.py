@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tacitflow.ops.convolution import Residual, mix_channels
-from tacitflow.ops.filters import filter_and_halve
-from tacitflow.ops.warp import full_precision
+from tacitflow.ops.image.filters import filter_and_halve
+from tacitflow.ops.image.warp import full_precision
+from tacitflow.ops.layers.convolution import Residual, mix_channels
 
 FEATURES = 16
 RADIUS = 3  # cells that one pass searches

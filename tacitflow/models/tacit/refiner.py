@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from tacitflow.models.tacit.matcher import FAINT, Matcher
 from tacitflow.models.tacit.parts import FEATURES, Decoder, FilterBank, squash
 from tacitflow.models.tacit.presets import Preset
-from tacitflow.ops.candidates import Candidate, along_axes, along_diagonals, choose, match_along
-from tacitflow.ops.census import LUMA
-from tacitflow.ops.constancy import constancy
-from tacitflow.ops.convolution import Pointwise, mix_channels
-from tacitflow.ops.filters import box_mean, double, local_mean
-from tacitflow.ops.layout import swap
-from tacitflow.ops.relax import chebyshev, differences, variational_step
-from tacitflow.ops.vectors import unit
+from tacitflow.ops.distances.census import LUMA
+from tacitflow.ops.image.filters import box_mean, double, local_mean
+from tacitflow.ops.image.layout import swap
+from tacitflow.ops.layers.convolution import Pointwise, mix_channels
+from tacitflow.ops.layers.vectors import unit
+from tacitflow.ops.matching.candidates import Candidate, along_axes, along_diagonals, choose, match_along
+from tacitflow.ops.variational.constancy import constancy
+from tacitflow.ops.variational.relax import chebyshev, differences, variational_step
 
 WIDTH = 16
 
@@ -52,19 +52,19 @@ class Refiner(nn.Module):
 
         flow = chosen.detach()
         equations, misfit = _constancy(half, flow)
-        kinks = differences(flow)
-        clues = torch.cat([equations[:, :2] / 8, misfit.log(), squash(8 * kinks), tests[:, :1].detach()], dim=1)
+        diffs = differences(flow)
+        clues = torch.cat([equations[:, :2] / 8, misfit.log(), squash(8 * diffs), tests[:, :1].detach()], dim=1)
         weights, gate, finer = self.weigher([hidden, clues])[0].split((3, 1, 12), dim=1)
-        slopes = gate.sigmoid() * local_mean(kinks, 9)
-        paces = chebyshev(preset.half_sweeps, preset.slowest)
-        relaxed = flow + variational_step(equations, weights, kinks - slopes, paces)
+        slopes = gate.sigmoid() * local_mean(diffs, 9)
+        omegas = chebyshev(preset.half_sweeps, preset.slowest)
+        relaxed = flow + variational_step(equations, weights, diffs - slopes, omegas)
 
         size = full.shape[-2:]
         flow = 2 * double(relaxed, size)
         weights = F.pixel_shuffle(finer, 2)[..., : size[0], : size[1]]
         for sweeps in preset.full_sweeps:
-            paces = chebyshev(sweeps, preset.slowest)
-            flow = flow + variational_step(_constancy(full, flow)[0], weights, differences(flow), paces)
+            omegas = chebyshev(sweeps, preset.slowest)
+            flow = flow + variational_step(_constancy(full, flow)[0], weights, differences(flow), omegas)
         return [flow, relaxed, chosen]
 
 

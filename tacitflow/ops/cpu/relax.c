@@ -54,7 +54,7 @@ INLINE vec factor_of(vec logit) {
 }
 
 // `factor` is that of the equations. It lies where the pixel's first force goes.
-INLINE void assemble(Row r, long x, long left, long right, const float *equations, const float *kinks, float *inverse,
+INLINE void assemble(Row r, long x, long left, long right, const float *equations, const float *diffs, float *inverse,
                      float *force, float damping) {
     long p = r.plane;
     float factor = force[x], beside = r.across[left ? x - 1 : r.width - 1];
@@ -64,11 +64,11 @@ INLINE void assemble(Row r, long x, long left, long right, const float *equation
     float scale = 1 / (xx * yy - xy * xy);
     inverse[x] = scale * yy, inverse[x + p] = scale * xx, inverse[x + 2 * p] = -scale * xy;
     UNROLLED for (long c = 0, at = x; c < 2; c++, at += p) force[at] =
-        factor * equations[at + 3 * p] + r.across[x] * kinks[at] - beside * kinks[at - left] +
-        r.below[x] * kinks[at + 2 * p] - r.above[x] * kinks[at + 2 * p + r.up];
+        factor * equations[at + 3 * p] + r.across[x] * diffs[at] - beside * diffs[at - left] +
+        r.below[x] * diffs[at + 2 * p] - r.above[x] * diffs[at + 2 * p + r.up];
 }
 
-void system_of(long threads, const float *equations, const float *weights, const float *kinks, float *inverse,
+void system_of(long threads, const float *equations, const float *weights, const float *diffs, float *inverse,
                float *force, float *links, long batch, long height, long width, float stiffness, float flat,
                float damping) {
     long p = height * width;
@@ -77,12 +77,12 @@ void system_of(long threads, const float *equations, const float *weights, const
     {
 #pragma omp for
         for (long row = 0; row < batch * height; row++) {
-            const float *logits = ROW_OF(weights, 3), *kink = ROW_OF(kinks, 4);
+            const float *logits = ROW_OF(weights, 3), *diff = ROW_OF(diffs, 4);
             float *link = ROW_OF(links, 2), *factor = ROW_OF(force, 2);
             for (long x = 0, left = width; left > 0; x += LANES, left -= LANES) {
                 store(factor + x, factor_of(load(logits + x, left)), left);
                 UNROLLED for (long c = 0; c < 2; c++) {
-                    vec u = load(kink + 2 * c * p + x, left), v = load(kink + (2 * c + 1) * p + x, left);
+                    vec u = load(diff + 2 * c * p + x, left), v = load(diff + (2 * c + 1) * p + x, left);
                     vec scale = stiffness * factor_of(load(logits + (c + 1) * p + x, left));
                     store(link + c * p + x, scale / root(u * u + v * v + flat * flat), left);
                 }
@@ -93,24 +93,24 @@ void system_of(long threads, const float *equations, const float *weights, const
 #pragma omp for
         for (long row = 0; row < batch * height; row++) {
             Row r = row_at(inverse, links, row, height, width);
-            const float *own = ROW_OF(equations, 5), *kink = ROW_OF(kinks, 4);
+            const float *own = ROW_OF(equations, 5), *diff = ROW_OF(diffs, 4);
             float *inverted = ROW_OF(inverse, 3), *forced = ROW_OF(force, 2);
-            ALONG_ROW(assemble, own, kink, inverted, forced, damping);
+            ALONG_ROW(assemble, own, diff, inverted, forced, damping);
         }
     }
 }
 
 INLINE void sweep(Row r, long x, long left, long right, const float *force, const float *before, const float *now,
-                  float *next, float pace) {
+                  float *next, float omega) {
     long p = r.plane;
     float u = force[x] + pull(r, now, x, left, right), v = force[x + p] + pull(r, now + p, x, left, right);
-    next[x] = (1 - pace) * before[x] + pace * (r.inverse[x] * u + r.inverse[x + 2 * p] * v);
-    next[x + p] = (1 - pace) * before[x + p] + pace * (r.inverse[x + 2 * p] * u + r.inverse[x + p] * v);
+    next[x] = (1 - omega) * before[x] + omega * (r.inverse[x] * u + r.inverse[x + 2 * p] * v);
+    next[x + p] = (1 - omega) * before[x + p] + omega * (r.inverse[x + 2 * p] * u + r.inverse[x + p] * v);
 }
 
 // `steps` is a ring of `kept` images, the first of them zeros. Sweep k writes the one at k + 1.
-void relax(long threads, const float *inverse, const float *force, const float *links, const float *paces, float *steps,
-           long kept, long sweeps, long batch, long height, long width) {
+void relax(long threads, const float *inverse, const float *force, const float *links, const float *omegas,
+           float *steps, long kept, long sweeps, long batch, long height, long width) {
     long size = 2 * batch * height * width;
 #pragma omp parallel num_threads(threads)
     for (long k = 0; k < sweeps; k++)
@@ -118,19 +118,19 @@ void relax(long threads, const float *inverse, const float *force, const float *
         for (long row = 0; row < batch * height; row++) {
             Row r = row_at(inverse, links, row, height, width);
             long at = start_of(row, 2, height, width);
-            float *ring = steps + at, pace = paces[k];
+            float *ring = steps + at, omega = omegas[k];
             float *before = ring + most(k - 1, 0) % kept * size, *now = ring + k % kept * size;
             float *next = ring + (k + 1) % kept * size;
-            ALONG_ROW(sweep, force + at, before, now, next, pace);
+            ALONG_ROW(sweep, force + at, before, now, next, omega);
         }
 }
 
 // From the gradient of a sweep's result to that of the sum which its inverse multiplies.
 INLINE void through_inverse(Row r, long x, long left, long right, const float *force, const float *now,
-                            const float *grad, float *for_sum, float *for_force, float *for_inverse, float pace) {
+                            const float *grad, float *for_sum, float *for_force, float *for_inverse, float omega) {
     long p = r.plane;
     float u = force[x] + pull(r, now, x, left, right), v = force[x + p] + pull(r, now + p, x, left, right);
-    float a = pace * grad[x], b = pace * grad[x + p];
+    float a = omega * grad[x], b = omega * grad[x + p];
     for_inverse[x] += a * u, for_inverse[x + p] += b * v, for_inverse[x + 2 * p] += a * v + b * u;
     for_force[x] += for_sum[x] = r.inverse[x] * a + r.inverse[x + 2 * p] * b;
     for_force[x + p] += for_sum[x + p] = r.inverse[x + 2 * p] * a + r.inverse[x + p] * b;
@@ -148,7 +148,7 @@ INLINE void through_links(Row r, long x, long left, long right, const float *now
 }
 
 // `steps` holds every sweep's. `work` is three images: the result's gradient, then zeros. The rest start as zeros.
-void relax_backward(long threads, const float *inverse, const float *force, const float *links, const float *paces,
+void relax_backward(long threads, const float *inverse, const float *force, const float *links, const float *omegas,
                     const float *steps, float *work, float *for_inverse, float *for_force, float *for_links,
                     long sweeps, long batch, long height, long width) {
     long size = 2 * batch * height * width;
@@ -161,12 +161,12 @@ void relax_backward(long threads, const float *inverse, const float *force, cons
                 long at = start_of(row, 2, height, width), at_inverse = start_of(row, 3, height, width);
                 const float *now = steps + k * size + at;
                 float *grad = work + turn * size + at, *other = work + !turn * size + at, *sum = work + 2 * size + at;
-                float pace = paces[k], carried = k + 1 < sweeps ? 1 - paces[k + 1] : 0;
+                float omega = omegas[k], carried = k + 1 < sweeps ? 1 - omegas[k + 1] : 0;
                 if (half) {
                     ALONG_ROW(through_links, now, sum, other, for_links + at, carried);
                 } else {
                     ALONG_ROW(through_inverse, force + at, now, grad, sum, for_force + at, for_inverse + at_inverse,
-                              pace);
+                              omega);
                 }
             }
 }

@@ -17,11 +17,11 @@ def differences(image: Tensor) -> Tensor:
     return out
 
 
-def system(equations: Tensor, weights: Tensor, kinks: Tensor, *constants: float) -> tuple[Tensor, Tensor, Tensor]:
+def system(equations: Tensor, weights: Tensor, diffs: Tensor, *constants: float) -> tuple[Tensor, Tensor, Tensor]:
     """Without gradients."""
-    batch, _, *size = kinks.shape
+    batch, _, *size = diffs.shape
     given = [
-        each.expand(batch, count, *size).contiguous() for each, count in ((equations, 5), (weights, 3), (kinks, 4))
+        each.expand(batch, count, *size).contiguous() for each, count in ((equations, 5), (weights, 3), (diffs, 4))
     ]
     inverse, force, links = (new_floats(batch, count, *size) for count in (3, 2, 2))
     run("system_of", *given, inverse, force, links, batch, *size, *constants)
@@ -30,14 +30,14 @@ def system(equations: Tensor, weights: Tensor, kinks: Tensor, *constants: float)
 
 class Sweeps(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inverse: Tensor, force: Tensor, links: Tensor, paces: Sequence[float]) -> Tensor:
-        given = inverse.contiguous(), force.contiguous(), links.contiguous(), force.new_tensor(paces)
-        steps = new_floats(len(paces) + 1 if any(ctx.needs_input_grad) else 2, *force.shape)
+    def forward(ctx: Any, inverse: Tensor, force: Tensor, links: Tensor, omegas: Sequence[float]) -> Tensor:
+        given = inverse.contiguous(), force.contiguous(), links.contiguous(), force.new_tensor(omegas)
+        steps = new_floats(len(omegas) + 1 if any(ctx.needs_input_grad) else 2, *force.shape)
         steps[0] = 0
-        ctx.numbers = len(paces), len(force), *force.shape[2:]
+        ctx.numbers = len(omegas), len(force), *force.shape[2:]
         run("relax", *given, steps, len(steps), *ctx.numbers)
         ctx.save_for_backward(*given, steps)
-        return steps[len(paces) % len(steps)].detach()
+        return steps[len(omegas) % len(steps)].detach()
 
     @staticmethod
     @once_differentiable

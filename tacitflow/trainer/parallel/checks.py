@@ -4,10 +4,10 @@ import torch
 from torch import nn
 
 from tacitflow.config.stages import Config
-from tacitflow.trainer.parallel.anatomy import Anatomy, study
+from tacitflow.formats.frames import Size
 from tacitflow.trainer.parallel.tensor import plan_splits
+from tacitflow.trainer.parallel.trace import ModuleTrace, trace_modules
 from tacitflow.utils.errors import InputError
-from tacitflow.utils.frames import Size
 
 
 def count_processes(asked: int | None, device: torch.device, config: Config) -> int:
@@ -32,17 +32,17 @@ def count_processes(asked: int | None, device: torch.device, config: Config) -> 
     return asked
 
 
-def checked_anatomy(model: nn.Module, config: Config, size: Size) -> Anatomy:
+def checked_trace(model: nn.Module, config: Config, size: Size) -> ModuleTrace:
     """Studied only if the config cuts the model."""
     parallel, train = config.parallel, config.train
     if not (parallel.shards_parameters or parallel.tensor > 1 or train.activation_checkpointing):
-        return Anatomy()
+        return ModuleTrace()
     if train.optim == "adafactor" and (parallel.shards_parameters or parallel.tensor > 1):
         raise InputError("Adafactor needs whole matrices, so it works only with ddp or zero1 and parallel.tensor=1.")
-    anatomy = study(model, size, config.model.needs_segments)
-    if parallel.tensor > 1 and not plan_splits(model, anatomy, parallel):
+    trace = trace_modules(model, size, config.model.needs_segments)
+    if parallel.tensor > 1 and not plan_splits(model, trace, parallel):
         raise InputError(
             f"parallel.tensor is {parallel.tensor}, but no convolution of this model has a multiple of that, and at "
             f"least {parallel.tensor_min_channels}, output channels; change it, or parallel.tensor_min_channels."
         )
-    return anatomy
+    return trace

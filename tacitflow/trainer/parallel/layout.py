@@ -11,7 +11,7 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 from tacitflow.config.schema import ParallelConfig
 from tacitflow.trainer.parallel import tensor as tensor_parallel
-from tacitflow.trainer.parallel.anatomy import Anatomy
+from tacitflow.trainer.parallel.trace import ModuleTrace
 from tacitflow.utils.ranks import Ranks
 
 
@@ -23,7 +23,7 @@ def local(tensor: Any) -> Tensor:
 class Layout:
     """Lays the model out in place, on a mesh of data x tensor ranks. Every rank calls each method, in one order."""
 
-    def __init__(self, model: nn.Module, ranks: Ranks, config: ParallelConfig, anatomy: Anatomy) -> None:
+    def __init__(self, model: nn.Module, ranks: Ranks, config: ParallelConfig, trace: ModuleTrace) -> None:
         self.model, self.ranks, self.config = model, ranks, config
         self.sharded = config.shards_parameters and (ranks.data_count > 1 or config.offload)
         shapes, axes = {name: parameter.shape for name, parameter in model.named_parameters()}, {}
@@ -34,15 +34,15 @@ class Layout:
             for group in (self.data_group, self.tensor_group):
                 group.set_timeout(timedelta(seconds=config.timeout))
             if ranks.tensor > 1:
-                roles = tensor_parallel.plan_splits(model, anatomy, config)
+                roles = tensor_parallel.plan_splits(model, trace, config)
                 axes = tensor_parallel.split(model, roles, self.tensor_group)
             if self.sharded:
-                self._shard(mesh["data"], anatomy)
+                self._shard(mesh["data"], trace)
         self.parameters = dict(model.named_parameters())
         self.shapes = {self.parameters[name]: shape for name, shape in shapes.items()}  # of the whole parameters
         self._axes = {self.parameters[name]: axis for name, axis in axes.items()}
 
-    def _shard(self, mesh: DeviceMesh, anatomy: Anatomy) -> None:
+    def _shard(self, mesh: DeviceMesh, trace: ModuleTrace) -> None:
         from torch.distributed.fsdp import CPUOffloadPolicy, fully_shard  # slow to import
 
         # That matters only to a trainer that changes the model's outputs in place, which none may.
@@ -52,7 +52,7 @@ class Layout:
             options["offload_policy"] = CPUOffloadPolicy(pin_memory=self.ranks.device.type == "cuda")
         for parameter in self.model.parameters():
             parameter.data = torch.atleast_1d(parameter.data)  # FSDP refuses scalars
-        for block in (self.model.get_submodule(name) for name in anatomy.outermost if name in anatomy.sealed):
+        for block in (self.model.get_submodule(name) for name in trace.outermost if name in trace.sealed):
             if list(block.parameters()):
                 fully_shard(block, **options)
         fully_shard(self.model, **options)

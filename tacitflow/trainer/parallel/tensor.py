@@ -13,21 +13,21 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from tacitflow.config.schema import ParallelConfig
-from tacitflow.ops.convolution import Conv
-from tacitflow.trainer.parallel.anatomy import Anatomy
+from tacitflow.ops.layers.convolution import Conv
+from tacitflow.trainer.parallel.trace import ModuleTrace
 
 Role = Literal["alone", "first", "second"]  # by output and gathered; by output; by input and summed
 
 POINTWISE = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Identity)
 
 
-def plan_splits(model: nn.Module, anatomy: Anatomy, config: ParallelConfig) -> dict[str, Role]:
+def plan_splits(model: nn.Module, trace: ModuleTrace, config: ParallelConfig) -> dict[str, Role]:
     """The convolutions to split, by name."""
     modules = dict(model.named_modules())
     usable = {
         name: module
         for name, module in modules.items()
-        if isinstance(module, nn.Conv2d) and name in anatomy.sealed and module.groups == 1
+        if isinstance(module, nn.Conv2d) and name in trace.sealed and module.groups == 1
         if set(dict(module.named_parameters())) <= {"weight", "bias"}
     }
     roles: dict[str, Role] = {
@@ -35,20 +35,20 @@ def plan_splits(model: nn.Module, anatomy: Anatomy, config: ParallelConfig) -> d
         for name, conv in usable.items()
         if conv.out_channels >= config.tensor_min_channels and conv.out_channels % config.tensor == 0
     }
-    for first, second in _neighbours(modules, anatomy):
+    for first, second in _neighbours(modules, trace):
         known = all(type(modules[name]).forward in (nn.Conv2d.forward, Conv.forward) for name in (first, second))
         if roles.get(first) == "alone" and second in usable and known:
             roles[first], roles[second] = "first", "second"
     return roles
 
 
-def _neighbours(modules: dict[str, nn.Module], anatomy: Anatomy) -> Iterator[tuple[str, str]]:
+def _neighbours(modules: dict[str, nn.Module], trace: ModuleTrace) -> Iterator[tuple[str, str]]:
     """Layers that follow each other in an `nn.Sequential`, but for activations, and are called by nothing else."""
     names = {module: name for name, module in modules.items()}
     for name, chain in modules.items():
         if isinstance(chain, nn.Sequential) and type(chain).forward is nn.Sequential.forward:
             for first, second in pairwise(names[layer] for layer in chain if type(layer) not in POINTWISE):
-                if anatomy.calls[first] == anatomy.calls[second] == anatomy.calls[name]:
+                if trace.calls[first] == trace.calls[second] == trace.calls[name]:
                     yield first, second
 
 

@@ -1,0 +1,1 @@
+"""Changes to a pair that make it harder, with its flow carried along."""

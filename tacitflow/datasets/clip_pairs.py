@@ -1,0 +1,89 @@
+"""Pairs from a clip, decoded a few at a time, and the crops that are trained on."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from tacitflow.augment.views import random_window
+from tacitflow.datasets.preparation import Prepared, nearest
+from tacitflow.footage.clip import Clip
+from tacitflow.formats.frames import Size
+
+CACHE_BYTES = 512 << 20  # of decoded frames, in each process
+WINDOWS_TRIED = 3  # for a crop; those with more motion are likelier to be taken
+SHRINKS = (1, 1, 2, 3)  # a crop shows this many times its size, so that large motion stays within it
+
+Window = tuple[slice, slice]
+WHOLE: Window = (slice(None), slice(None))
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Frames of a clip that are decoded together."""
+
+    clip: Clip
+    places: tuple[int, ...]
+
+    def frames(self) -> dict[int, np.ndarray]:
+        if self not in _cache:
+            _cache[self] = dict(zip(self.places, self.clip.read(self.places), strict=True))
+            while len(_cache) > 1 and _cached_bytes() > CACHE_BYTES:
+                _cache.popitem(last=False)
+        _cache.move_to_end(self)
+        return _cache[self]
+
+
+_cache: OrderedDict[Chunk, dict[int, np.ndarray]] = OrderedDict()
+
+
+def _cached_bytes() -> int:
+    return sum(frame.nbytes for frames in _cache.values() for frame in frames.values())
+
+
+@dataclass(frozen=True)
+class ClipPair:
+    chunk: Chunk
+    first: int
+    second: int
+    window: Window = WHOLE  # the part of the frames that may be used
+
+    def __str__(self) -> str:
+        return self.chunk.clip.where(self.first)
+
+    def frames(self) -> tuple[np.ndarray, np.ndarray]:
+        first, second = map(self.chunk.clip.scale.apply, self._stored())
+        return first, second
+
+    def truth(self) -> None:
+        return None
+
+    def crops(self, size: Size, rng: np.random.Generator) -> Prepared:
+        """Frames smaller than the crop are mirrored to fill it."""
+        stored, scale = self._stored(), self.chunk.clip.scale
+        shape = np.array(stored[0].shape[:2])
+        shrink = max(min(rng.choice(SHRINKS), (shape / size).min()), 1)
+        height, width = np.minimum(shrink * np.array(size), shape).astype(int).tolist()
+        windows = [random_window(stored[0].shape, (height, width), rng) for _ in range(WINDOWS_TRIED)]
+        glimpses = [[scale.apply(frame[window][::4, ::4]) for frame in stored] for window in windows]
+        changes = np.array([np.abs(one - two).mean() + 1e-9 for one, two in glimpses], np.float64)
+        window = windows[rng.choice(len(windows), p=changes / changes.sum())]
+
+        def crop(frame: np.ndarray) -> np.ndarray:
+            part = scale.apply(frame[window]).clip(0, 1)
+            if shrink > 1:
+                return cv2.resize(part, size[::-1], interpolation=cv2.INTER_AREA)
+            return np.pad(part, ((0, size[0] - height), (0, size[1] - width), (0, 0)), mode="symmetric")
+
+        rows, columns = (
+            part.start + (nearest(old, new) if shrink > 1 else np.pad(np.arange(old), (0, new - old), mode="symmetric"))
+            for part, old, new in zip(window, (height, width), size, strict=True)
+        )
+        return Prepared([crop(frame) for frame in stored], rows, columns, stored[0].shape[:2])
+
+    def _stored(self) -> tuple[np.ndarray, np.ndarray]:
+        frames = self.chunk.frames()
+        first, second = frames[self.first], frames[self.second]
+        self.chunk.clip.check_sizes(self.first, first, self.second, second)
+        return first[self.window], second[self.window]

@@ -1,0 +1,1 @@
+"""From a set of pairs to batches, in worker processes."""

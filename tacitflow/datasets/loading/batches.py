@@ -1,0 +1,188 @@
+"""Training batches. What fills a slot of the global batch depends on the seed, the step and the slot alone."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset, DistributedSampler, Sampler
+
+from tacitflow import storage
+from tacitflow.config.stages import Phase
+from tacitflow.datasets.loading.workers import loaded
+from tacitflow.datasets.pairs import Pair
+from tacitflow.datasets.preparation import prepare_pair
+from tacitflow.datasets.segments import SegmentSource
+from tacitflow.formats.flow_files import read_flow
+from tacitflow.formats.frames import show_size
+from tacitflow.utils.errors import InputError
+from tacitflow.utils.randomness import keyed_rng
+from tacitflow.utils.ranks import Ranks
+
+SMALLEST_OBJECT = 0.005  # of the frame
+MAX_TRIES = 20  # pairs tried for one slot before the data counts as unreadable
+OPEN_CHUNKS = 8  # that samples are drawn from in turn
+CHUNK_DRAWS = 16  # from each, before another takes its place
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One rank's share of a step's frames. It holds no ground truth."""
+
+    first: Tensor  # N x 3 x H x W in [0, 1]
+    second: Tensor
+    seed: int
+    step: int
+    slots: Sequence[int]  # each sample's place in the global batch
+    skipped: Sequence[str] = ()  # why pairs were passed over
+    # These are there if the stage needs them.
+    segments: Tensor | None = None  # N x 2 x H x W ids, of frame 1 and frame 2
+    objects: Tensor | None = None  # N x 1 x H x W bool: one of frame 1's key objects, or nothing
+    uncropped: Tensor | None = None  # as in a loss's context
+    box: Tensor | None = None
+    labels: Tensor | None = None  # N x 3 x H x W: the model's own multi-frame flow, and where that is known
+
+    def rngs(self, purpose: str) -> list[np.random.Generator]:
+        """One generator a sample, the same whichever rank holds it."""
+        return [keyed_rng(self.seed, purpose, self.step, slot) for slot in self.slots]
+
+    def parts(self, count: int) -> list["Batch"]:
+        size = len(self.slots) // count
+        spans = (slice(place * size, (place + 1) * size) for place in range(count))
+        return [replace(self._with(itemgetter(span)), slots=self.slots[span]) for span in spans]
+
+    def to(self, device: torch.device) -> "Batch":
+        return self._with(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+
+    def pin_memory(self) -> "Batch":
+        return self._with(Tensor.pin_memory)
+
+    def _with(self, change: Callable[[Tensor], Any]) -> "Batch":
+        return replace(self, **{name: change(value) for name, value in vars(self).items() if torch.is_tensor(value)})
+
+
+class _Draw(NamedTuple):
+    position: int
+    tensors: dict[str, Tensor]  # by their names in a batch
+    skipped: list[str]
+
+
+@lru_cache(maxsize=2)
+def _shuffle(seed: int, first_step: int, lap: int, length: int) -> np.ndarray:
+    return keyed_rng(seed, "order", first_step, lap).permutation(length)
+
+
+@dataclass(frozen=True)
+class Draws(Dataset[_Draw]):
+    """The endless stream of a train set's samples, by position: step x batch size + slot.
+
+    It goes through the set again and again, each time in a new order, so a set may be smaller than a batch.
+    """
+
+    pairs: Sequence[Pair]
+    phase: Phase
+    size: tuple[int, int]  # of a prepared frame
+    chunks: Sequence[range] = ()
+    segments: SegmentSource = SegmentSource(None)  # noqa: RUF009 (it is frozen)
+    labels: str = ""  # their folder
+
+    def label_url(self, index: int) -> str:
+        return storage.join(self.labels, f"{index:08d}.png")
+
+    def index(self, position: int) -> int:
+        """A seek in a video is slow, so a few chunks of pairs at a time each give many samples."""
+        config, start = self.phase.config, self.phase.set_steps.start
+
+        def shuffled(turn: int, length: int) -> int:
+            return int(_shuffle(config.seed, start, turn // length, length)[turn % length])
+
+        count = position - start * config.train.batch_size
+        if not self.chunks:
+            return shuffled(count, len(self.pairs))
+        draws, lane = divmod(count, OPEN_CHUNKS)
+        turn = (draws + lane * CHUNK_DRAWS // OPEN_CHUNKS) // CHUNK_DRAWS  # staggered, so that one changes at a time
+        chunk = self.chunks[shuffled(turn * OPEN_CHUNKS + lane, len(self.chunks))]
+        return chunk[keyed_rng(config.seed, "burst", position).integers(len(chunk))]  # released runs use this key
+
+    def __getitem__(self, position: int) -> _Draw:
+        config, index = self.phase.config, self.index(position)
+        rng = keyed_rng(config.seed, "geometry", *divmod(position, config.train.batch_size))
+        skipped: list[str] = []
+        while len(skipped) < MAX_TRIES:
+            try:
+                return _Draw(position, self._read(index, rng), skipped)
+            except InputError as error:
+                skipped.append(str(error))
+                index = int(rng.integers(len(self.pairs)))
+        return _Draw(position, self._blank(), skipped)
+
+    def _read(self, index: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        pair, needs = self.pairs[index], self.phase.config.needs
+        prepared = prepare_pair(pair, self.phase.config.data, rng, "uncropped" in needs, "labels" in needs)
+        first, second = prepared.crops
+        if first.shape[:2] != self.size:
+            raise InputError(f"{pair} is {show_size(first.shape)}, unlike the others' {show_size(self.size)}.")
+        arrays = {"first": first.transpose(2, 0, 1), "second": second.transpose(2, 0, 1)}
+        if "segments" in needs:
+            arrays["segments"] = self.segments.ids(pair, prepared).astype(np.int64)
+        if "objects" in needs:
+            masks = [mask for mask in self.segments.objects(pair, prepared) if mask.mean() >= SMALLEST_OBJECT]
+            arrays["objects"] = (masks[rng.integers(len(masks))] if masks else np.zeros(self.size, bool))[None]
+        if "uncropped" in needs:
+            arrays["uncropped"] = np.stack([frame.transpose(2, 0, 1) for frame in prepared.frames])
+            arrays["box"] = np.array(
+                [prepared.window[1].start, prepared.window[0].start, *arrays["uncropped"].shape[:1:-1]]
+            )
+        if "labels" in needs:
+            flow = (read_flow(self.label_url(index)) * prepared.zoom).transpose(2, 0, 1)
+            flow = prepared.carry(flow, self.label_url(index))
+            arrays["labels"] = np.concatenate([np.nan_to_num(flow), np.isfinite(flow[:1])], dtype=np.float32)
+        return {name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}
+
+    def _blank(self) -> dict[str, Tensor]:
+        """Frames of NaN, so that the step cannot be taken."""
+        frame, needs = torch.full((3, *self.size), torch.nan, device="cpu"), self.phase.config.needs
+        tensors = {"first": frame, "second": frame, "labels": frame, "uncropped": torch.stack([frame, frame])}
+        tensors |= {"segments": frame[:2].isfinite().long(), "objects": frame[:1].isfinite()}
+        tensors = {name: each for name, each in tensors.items() if name in ("first", "second", *needs)}
+        return tensors | ({"box": torch.tensor([0, 0, *self.size[::-1]], device="cpu")} if "uncropped" in needs else {})
+
+    def collate(self, draws: list[_Draw]) -> Batch:
+        config = self.phase.config
+        steps, slots = zip(*(divmod(draw.position, config.train.batch_size) for draw in draws), strict=True)
+        tensors: dict[str, Any] = {name: _stacked([draw.tensors[name] for draw in draws]) for name in draws[0].tensors}
+        skipped = [why for draw in draws for why in draw.skipped]
+        return Batch(seed=config.seed, step=steps[0], slots=slots, skipped=skipped, **tensors)
+
+    def batches(self, steps: range, ranks: Ranks) -> Generator[Batch, None, None]:
+        train = self.phase.config.train
+        return loaded(
+            self,
+            ranks.share_of_workers(train.workers),
+            batch_sampler=_StepSampler(steps, train.batch_size, ranks),
+            collate_fn=self.collate,
+            pin_memory=ranks.device.type == "cuda",
+        )
+
+
+def _stacked(tensors: list[Tensor]) -> Tensor:
+    """Each filled up with zeros to the largest size."""
+    stack = tensors[0].new_zeros(len(tensors), *map(max, zip(*(tensor.shape for tensor in tensors), strict=True)))
+    for place, tensor in zip(stack, tensors, strict=True):
+        place[tuple(map(slice, tensor.shape))] = tensor
+    return stack
+
+
+class _StepSampler(Sampler[list[int]]):
+    """The positions of one rank's slots, step by step."""
+
+    def __init__(self, steps: range, batch_size: int, ranks: Ranks) -> None:
+        self.steps, self.batch_size = steps, batch_size
+        self.slots = list(DistributedSampler(range(batch_size), ranks.data_count, ranks.data_rank, shuffle=False))  # type: ignore[arg-type,var-annotated]
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return ([step * self.batch_size + slot for slot in self.slots] for step in self.steps)

@@ -1,0 +1,63 @@
+"""What every data set looks like from outside: named sequences of pairs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from tacitflow.config.registry import DATASETS
+from tacitflow.config.schema import CLASSICAL, SAM, DataConfig
+from tacitflow.datasets.pairs import FilePair, Pair, Root
+from tacitflow.datasets.segments import SegmentSource
+from tacitflow.segments.files import read_record
+
+Benchmark = Literal["kitti2015", "kitti2012", "sintel"]
+
+
+@dataclass(frozen=True)
+class PairSet:
+    name: str
+    pairs: Sequence[Pair]
+    labelled: bool = False  # whether every pair has ground truth
+    benchmark: Benchmark | None = None  # whose metrics to report
+    note: str = ""  # shown beside its size
+    advice: str = ""  # how to get the set, should it be empty
+    chunks: Sequence[range] = ()  # if given, places of pairs that are cheap to read together; they cover the set
+    roots: Sequence[Root] = ()
+    segments: SegmentSource | None = None
+
+    def spread(self, count: int) -> "PairSet":
+        """At most `count` of the pairs, evenly spaced; 0 keeps all."""
+        if not 0 < count < len(self.pairs):
+            return self
+        pairs = [self.pairs[place * len(self.pairs) // count] for place in range(count)]
+        return replace(self, pairs=pairs, chunks=())
+
+
+def validation_set(name: str, pairs: Sequence[FilePair], benchmark: Benchmark | None = None) -> PairSet:
+    """The pairs that have ground truth or, if none has, all of them."""
+    labelled = [pair for pair in pairs if pair.read_truth]
+    return PairSet(name, labelled or pairs, bool(labelled), benchmark)
+
+
+@dataclass(frozen=True)
+class Data:
+    train: Sequence[PairSet]  # in the order of the config's `epoch_counts`
+    validation: Sequence[PairSet] = field(default_factory=list)
+
+
+def get_dataset(config: DataConfig) -> Data:
+    return DATASETS.builders[config.type](config)
+
+
+def with_segments(data: Data, config: DataConfig) -> Data:
+    def told(sets: Sequence[PairSet]) -> list[PairSet]:
+        return [replace(each, segments=SegmentSource(config.segments, each.roots)) for each in sets]
+
+    return Data(told(data.train), told(data.validation))
+
+
+def segmenter_kind(config: DataConfig, sets: Sequence[PairSet]) -> str:
+    """What made the segments that a run trains with. UnSAMFlow's files are Segment Anything's."""
+    from_files = any(each.segments and each.segments.files(pair) for each in sets for pair in each.spread(2).pairs)
+    is_classical = not from_files or (config.segments and read_record(config.segments).get("segmenter") == CLASSICAL)
+    return CLASSICAL if is_classical else SAM

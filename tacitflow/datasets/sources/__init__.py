@@ -1,0 +1,1 @@
+"""Where pairs come from: the public data sets, and a user's footage."""

@@ -1,0 +1,90 @@
+"""KITTI: the raw drives, the multiview frames, and the 2012 and 2015 flow benchmarks."""
+
+import re
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from tacitflow import storage
+from tacitflow.datasets.pairs import FilePair, Truth, read_mask
+from tacitflow.datasets.sources.layouts import KITTI_DATE, split_folder
+from tacitflow.datasets.sources.numbered import consecutive
+from tacitflow.formats.flow_files import read_flow
+from tacitflow.utils.errors import InputError
+
+Drives = Literal["no_leak", "customary", "all"]
+
+LEAKING_DRIVES = {  # the training scenes of KITTI 2015 were cut from these
+    "2011_09_26": {5, 9, 11, 13, 14, 15, 17, 18, 19, 22, 27, 28, 29, 32, 36, 46, 51, 56, 57, 59, 70, 84, 96, 101, 104},
+    "2011_09_28": {2},
+    "2011_09_29": {4, 71},
+    "2011_10_03": {47},
+}
+CUSTOMARY_DRIVES = {
+    "2011_09_26": {1, 2, 20, 23, 35, 39, 48, 52, 60, 61, 64, 79, 86, 87, 91, 93, 95, 106, 113, 117},
+    "2011_09_28": {1},
+    "2011_09_29": {26},
+    "2011_09_30": {16, 18, 20, 27, 28, 33, 34},
+    "2011_10_03": {27, 34, 42},
+}
+LEAKING_FRAMES = range(9, 13)  # the scored pair (10, 11) and its neighbours
+CAMERAS = (("colored_0", "colored_1"), ("image_2", "image_3"), ("image_0", "image_1"))  # left and right, colour first
+_DRIVE = re.compile(r".*_drive_(\d+)_sync")
+
+
+def raw_pairs(root: str, drives: Drives) -> tuple[list[FilePair], int]:
+    """The pairs of both colour cameras, and how many drives were left out."""
+    pairs, left_out = [], 0
+    for date in filter(KITTI_DATE.fullmatch, storage.listing(root).folders):
+        for drive in filter(None, map(_DRIVE.fullmatch, storage.listing(storage.join(root, date)).folders)):
+            if not _is_used(date, int(drive[1]), drives):
+                left_out += 1
+                continue
+            for camera in ("image_02", "image_03"):
+                folder = storage.join(root, date, drive[0], camera, "data")
+                pairs += [FilePair(first, second) for _, first, second in consecutive(folder)]
+    return pairs, left_out
+
+
+def _is_used(date: str, drive: int, drives: Drives) -> bool:
+    if drives == "customary":
+        return drive in CUSTOMARY_DRIVES.get(date, ())
+    return drives == "all" or drive not in LEAKING_DRIVES.get(date, ())
+
+
+def multiview_pairs(root: str) -> list[FilePair]:
+    """The pairs of both cameras before and after the scored frames; grey only where there is no colour."""
+    training = split_folder(root, "training")
+    for cameras in CAMERAS:
+        pairs = [
+            FilePair(first, second)
+            for camera in cameras
+            for number, first, second in consecutive(storage.join(training, camera))
+            if number not in LEAKING_FRAMES and number + 1 not in LEAKING_FRAMES
+        ]
+        if pairs:
+            return pairs
+    return []
+
+
+def benchmark_pairs(root: str, split: str = "training") -> list[FilePair]:
+    """Frames 10 and 11 of each scene's left camera, with whatever ground truth there is."""
+    folder = split_folder(root, split)
+    truths = {kind: storage.listing(storage.join(folder, kind)).files for kind in ("flow_occ", "flow_noc", "obj_map")}
+    scenes: dict[str, FilePair] = {}
+    for left, _ in CAMERAS:
+        for number, first, second in consecutive(storage.join(folder, left)):
+            name = storage.name(first).lower()
+            if number == 10 and name not in scenes:
+                urls = {kind: storage.join(folder, kind, name) for kind in truths if name in truths[kind]}
+                scenes[name] = FilePair(first, second, partial(_read_truth, **urls) if "flow_occ" in urls else None)
+    return [scenes[name] for name in sorted(scenes)]
+
+
+def _read_truth(flow_occ: str, flow_noc: str | None = None, obj_map: str | None = None) -> Truth:
+    flow = read_flow(flow_occ)
+    visible = np.isfinite(read_flow(flow_noc)[..., 0]) if flow_noc else None
+    if visible is not None and visible.shape != flow.shape[:2]:
+        raise InputError(f"{flow_noc} and {flow_occ} differ in size.")
+    return Truth(flow, visible, read_mask(obj_map, flow) if obj_map else None)

@@ -1,0 +1,1 @@
+"""Generated scenes, whose flow is known exactly."""

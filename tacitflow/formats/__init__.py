@@ -1,0 +1,1 @@
+"""Frames, flow and tensors: their one form in memory, and their files."""

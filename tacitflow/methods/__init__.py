@@ -1,0 +1,1 @@
+"""The ways of learning without labels, one file each."""

@@ -1,0 +1,1 @@
+"""Networks of earlier releases, kept so that their weights still open."""

@@ -1,0 +1,54 @@
+"""A choice, cell by cell, between the flow that came down the pyramid and a rival that started at this level.
+
+Coarse levels cannot see faint texture, so there they spread a large object's motion over whatever lies beside it. Finer
+levels search too little to undo that. A search that starts again from stillness has no such past.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tacitflow.models.tacit.matcher import Matcher
+from tacitflow.models.tacit.parts import Decoder, Level, squash
+from tacitflow.ops.image.filters import box_mean, local_mean
+from tacitflow.ops.image.layout import swap
+from tacitflow.ops.image.warp import lands_inside, pixel_grid, sample
+from tacitflow.ops.layers.vectors import unit
+from tacitflow.ops.matching.candidates import Candidate, match_along
+
+
+class Guess(NamedTuple):
+    """Both directions of a pair, and the state that the matcher left."""
+
+    flow: Tensor
+    state: Tensor
+
+
+class Fusion(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.decoder = Decoder(Matcher.CONTEXT + 2 * Matcher.STATE + 2 * 10 + 3, 32, (1, 2, 4), 1)
+        nn.init.constant_(self.decoder.head.bias, -1.5)
+
+    def forward(self, level: Level, usual: Guess, rival: Guess) -> Guess:
+        gap = rival.flow - usual.flow
+        evidence = [_evidence(level, guess.flow) for guess in (usual, rival)]
+        clues = torch.cat([*evidence, squash(gap) / 2, _log_length(gap)], dim=1)
+        share = (2 * self.decoder([level.context, usual.state, rival.state, clues])[0]).sigmoid()
+        return Guess(usual.flow + share * gap, usual.state.lerp(rival.state, share.detach().to(usual.state.dtype)))
+
+
+def _evidence(level: Level, flow: Tensor) -> Tensor:
+    """How well the flow matches, how well the opposite one agrees with it, and how rough it is."""
+    points, inside = pixel_grid(flow) + flow, lands_inside(flow)
+    match = 2 * match_along(level.probes, level.other_probes, flow, (Candidate(),))
+    mismatch = flow + sample(swap(flow), points)
+    sound = inside / (1 + 4 * mismatch.square().sum(1, keepdim=True))
+    change = 2 * (sample(level.other_colour, points) - level.context[:, -3:]) * inside
+    lengths = [_log_length(mismatch) * inside, _log_length(flow - local_mean(flow, 3))]
+    return torch.cat([match, box_mean(match, 5), local_mean(match * sound, 9), sound, inside, change, *lengths], dim=1)
+
+
+def _log_length(vectors: Tensor) -> Tensor:
+    return unit(vectors, 0.05)[1].log() / 2

@@ -1,0 +1,1 @@
+"""Photometric distances between two images."""

@@ -1,0 +1,1 @@
+"""Warping, filtering and resizing images and flow."""

@@ -1,0 +1,1 @@
+"""Comparing features between frames: cost volumes and candidate flows."""

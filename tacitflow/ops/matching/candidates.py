@@ -1,0 +1,88 @@
+"""The flows that a pixel's neighbours offer it: how well each matches there, and a soft choice among them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tacitflow.ops import cpu
+from tacitflow.ops.cpu.candidates import LOOKS, MOST_CANDIDATES, Choose, Probe
+from tacitflow.ops.image.warp import pixel_grid, sample
+
+Offset = tuple[int, int]  # y, x
+
+
+class Candidate(NamedTuple):
+    """The sum of a share of one neighbour's flow and a share of another's."""
+
+    near: Offset = (0, 0)
+    far: Offset = (0, 0)
+    of_near: float = 1
+    of_far: float = 0
+
+
+def along_axes(*reaches: int) -> list[Candidate]:
+    return [Candidate(offset) for r in reaches for offset in ((0, -r), (0, r), (-r, 0), (r, 0))]
+
+
+def along_diagonals(*reaches: int) -> list[Candidate]:
+    return [Candidate((y, x)) for r in reaches for y in (-r, r) for x in (-r, r)]
+
+
+def carried_on(near: int, far: int) -> list[Candidate]:
+    """From each side, the flow that a pixel would have if the slope between two neighbours went on."""
+    share = near / (far - near)
+    pairs = zip(along_axes(near), along_axes(far), strict=True)
+    return [Candidate(one.near, two.near, 1 + share, -share) for one, two in pairs]
+
+
+def neighbours(image: Tensor, offsets: Sequence[Offset]) -> Tensor:
+    """The pixel at each offset, with the border repeated, as N x C x K x H x W."""
+    (height, width), margin = image.shape[-2:], _margin(offsets)
+    padded = _padded(image, margin)
+    return torch.stack([padded.narrow(2, margin + y, height).narrow(3, margin + x, width) for y, x in offsets], 2)
+
+
+def offered(flow: Tensor, candidates: Sequence[Candidate]) -> Tensor:
+    """The candidates' flows, as N x 2 x K x H x W."""
+    near, far, *shares = zip(*candidates, strict=True)
+    of_near, of_far = flow.new_tensor(shares)[..., None, None]
+    return of_near * neighbours(flow, near) + of_far * neighbours(flow, far)
+
+
+def match_along(own: Tensor, other: Tensor, flow: Tensor, candidates: Sequence[Candidate]) -> Tensor:
+    """Each pixel's features times `other`'s where each candidate leads, N x K x H x W. The flow gets no gradient."""
+    flow = flow.detach()
+    if len(candidates) <= MOST_CANDIDATES and cpu.takes(own, other, flow):
+        table, margin = _table(flow, candidates)
+        return Probe.apply(own, other, _padded(flow, margin), table, margin)
+    points = pixel_grid(flow)[:, :, None] + offered(flow, candidates)
+    return (sample(other, points.flatten(2, 3)).unflatten(2, points.shape[2:4]) * own[:, :, None]).sum(1)
+
+
+def choose(flow: Tensor, logits: Tensor, trust: Tensor, look: Tensor, candidates: Sequence[Candidate]) -> Tensor:
+    """The candidates' flows, mixed by the softmax of N x K x H x W logits.
+
+    Each logit gains the near neighbour's `trust`, and loses the squared distance between its `look` and the pixel's.
+    """
+    if len(candidates) <= MOST_CANDIDATES and look.shape[1] == LOOKS and cpu.takes(flow, logits, trust, look):
+        table, margin = _table(flow, candidates)
+        return Choose.apply(_padded(torch.cat([flow, trust, look.contiguous()], dim=1), margin), logits, table, margin)
+    theirs = neighbours(torch.cat([trust, look], dim=1), [each.near for each in candidates])
+    logits = logits + theirs[:, 0] - (theirs[:, 1:] - look[:, :, None]).square().sum(1)
+    return (offered(flow, candidates) * logits.softmax(1)[:, None]).sum(2)
+
+
+def _table(like: Tensor, candidates: Sequence[Candidate]) -> tuple[Tensor, int]:
+    rows = [(*near, *far, *shares) for near, far, *shares in candidates]
+    return like.new_tensor(rows), _margin([offset for each in candidates for offset in (each.near, each.far)])
+
+
+def _margin(offsets: Sequence[Offset]) -> int:
+    return max(abs(step) for offset in offsets for step in offset)
+
+
+def _padded(image: Tensor, margin: int) -> Tensor:
+    return F.pad(image.contiguous(), [margin] * 4, mode="replicate")

@@ -1,0 +1,84 @@
+"""RAFT's correlation (Teed and Deng, ECCV 2020): the costs around any point of frame 2, at several scales.
+
+Both forms are made from two N x C x H x W feature maps. Called with N x 2 x H x W points (x, y), they give
+N x (levels (2 radius + 1)^2) x H x W costs, with the level as the slowest index, then dy. Outside, costs are zero.
+"""
+
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from tacitflow.ops.image.warp import FAR_OUTSIDE, full_precision, sample
+
+CHUNK = 1 << 22  # numbers that the low-memory form gathers at a time
+
+
+def _pyramid(features: Tensor, levels: int) -> list[Tensor]:
+    """Pooling frame 2's features is the same as pooling the costs, since these are linear in them."""
+    pyramid = [full_precision(features)]
+    for _ in range(levels - 1):
+        pyramid.append(F.avg_pool2d(pyramid[-1], 2, ceil_mode=True))
+    return pyramid
+
+
+def _queries(features: Tensor) -> Tensor:
+    """N x HW x C."""
+    return full_precision(features).permute(0, 2, 3, 1).flatten(1, 2) / features.shape[1] ** 0.5
+
+
+class AllPairs:
+    """Holds the cost of every pair of cells, so its memory grows with the square of the frame."""
+
+    def __init__(self, first: Tensor, second: Tensor, levels: int, radius: int) -> None:
+        self.radius, queries = radius, _queries(first)
+        with torch.autocast(first.device.type, enabled=False):
+            self.volumes = [
+                (queries @ each.flatten(2)).view(-1, 1, *each.shape[2:]) for each in _pyramid(second, levels)
+            ]
+
+    def __call__(self, points: Tensor) -> Tensor:
+        batch, _, height, width = points.shape
+        span = torch.arange(-self.radius, self.radius + 1, device=points.device, dtype=points.dtype)
+        window = torch.stack(torch.meshgrid(span, span, indexing="xy"))
+        centres = points.permute(0, 2, 3, 1).reshape(-1, 2, 1, 1)
+        costs = [sample(volume, centres / 2**level + window, "zeros") for level, volume in enumerate(self.volumes)]
+        return torch.cat(costs, dim=1).view(batch, height, width, -1).permute(0, 3, 1, 2)
+
+
+class OnDemand:
+    """Works out only the costs that are asked for, each time. Its memory grows with the frame."""
+
+    def __init__(self, first: Tensor, second: Tensor, levels: int, radius: int) -> None:
+        self.radius, self.queries = radius, _queries(first).flatten(0, 1)
+        self.tables = [F.pad(each.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1)) for each in _pyramid(second, levels)]
+
+    def __call__(self, points: Tensor) -> Tensor:
+        batch, _, height, width = points.shape
+        centres = points.permute(0, 2, 3, 1).reshape(-1, 2).nan_to_num(FAR_OUTSIDE).clamp(-FAR_OUTSIDE, FAR_OUTSIDE)
+        samples = torch.arange(batch, device=points.device).repeat_interleave(height * width)
+        size = max(CHUNK // ((2 * self.radius + 2) ** 2 * self.queries.shape[1]), 1)
+        look: Any = partial(checkpoint, self._look, use_reentrant=False) if self.queries.requires_grad else self._look
+        chunks = zip(*(each.split(size) for each in (self.queries, centres, samples)), strict=True)
+        with torch.autocast(points.device.type, enabled=False):
+            costs = torch.cat([look(*chunk) for chunk in chunks])
+        return costs.view(batch, height, width, -1).permute(0, 3, 1, 2)
+
+    def _look(self, queries: Tensor, centres: Tensor, samples: Tensor) -> Tensor:
+        """The costs at the whole cells around each point, mixed bilinearly."""
+        span, costs = torch.arange(-self.radius, self.radius + 2, device=centres.device), []
+        for level, table in enumerate(self.tables):
+            _, rows, columns, channels = table.shape
+            corner = (centres / 2**level).floor()
+            right, down = (centres / 2**level - corner).T[..., None, None]
+            x, y = corner.long().T[..., None] + span + 1
+            y = y.clamp(0, rows - 1) + rows * samples[:, None]
+            cells = y[:, :, None] * columns + x.clamp(0, columns - 1)[:, None]
+            found = table.flatten(0, 2).index_select(0, cells.flatten()).view(len(queries), -1, channels)
+            whole = (found @ queries[:, :, None]).view(cells.shape)
+            along = whole[:, :, :-1].lerp(whole[:, :, 1:], right)
+            costs.append(along[:, :-1].lerp(along[:, 1:], down).flatten(1))
+        return torch.cat(costs, dim=1)

@@ -1,0 +1,1 @@
+"""Variational refinement of a flow: its data term and its solver."""

@@ -1,0 +1,48 @@
+"""What the frames ask of a change to the flow: that the grey gradient stay the same along it (Brox et al., 2004)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tacitflow.ops import cpu
+from tacitflow.ops.cpu.build import new_floats, run
+from tacitflow.ops.image.warp import lands_inside, pixel_grid, to_unit_square
+
+FAINT = 0.02  # curvature, in the frames' deviations, below which a pixel has little say
+SLACK = 0.1  # px of misfit, beyond which it counts in proportion and not squared
+
+
+def constancy(grey: Tensor, other: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+    """Each pixel's equations, as `relax` takes them, and its misfit in pixels, from two N x 1 x H x W images.
+
+    The two constraints are normalised as by Zimmer et al. (2011). Flow that leaves the frame has none. The flow gets
+    no gradient.
+    """
+    flow = flow.detach()
+    if grey.requires_grad or other.requires_grad or not cpu.takes(grey, other, flow):
+        return _plain(grey, other, flow)
+    batch, _, height, width = flow.shape
+    given = (each.expand(batch, -1, height, width).contiguous() for each in (grey, other, flow))
+    work, out = new_floats(batch, 2, height, width + 4), new_floats(batch, 6, height, width)
+    run("constancy", *given, work, out, batch, height, width, FAINT, SLACK)
+    return out[:, :5], out[:, 5:]
+
+
+def _plain(grey: Tensor, other: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+    (height, width), grid = flow.shape[-2:], to_unit_square(pixel_grid(flow) + flow, other)
+    theirs = F.grid_sample(other.to(grid.dtype), grid, "bicubic", "border", align_corners=False)
+    mean, gap = (F.pad(each, [2] * 4, mode="replicate") for each in ((grey + theirs) / 2, theirs - grey))
+
+    def at(image: Tensor, y: int, x: int) -> Tensor:
+        return image.narrow(2, 2 + y, height).narrow(3, 2 + x, width)
+
+    xx = (at(mean, 0, 2) + at(mean, 0, -2) - 2 * at(mean, 0, 0)) / 4
+    yy = (at(mean, 2, 0) + at(mean, -2, 0) - 2 * at(mean, 0, 0)) / 4
+    xy = (at(mean, 1, 1) - at(mean, 1, -1) - at(mean, -1, 1) + at(mean, -1, -1)) / 4
+    xt, yt = (at(gap, 0, 1) - at(gap, 0, -1)) / 2, (at(gap, 1, 0) - at(gap, -1, 0)) / 2
+    terms, squares = flow.new_zeros(()), flow.new_full((), SLACK**2)
+    for x, y, t in ((xx, xy, xt), (xy, yy, yt)):
+        strength = x * x + y * y + FAINT**2
+        terms = terms + torch.cat([x * x, y * y, x * y, -x * t, -y * t], dim=1) / strength
+        squares = squares + t * t / strength
+    return terms * lands_inside(flow) / squares.sqrt(), squares.sqrt()

@@ -1,0 +1,75 @@
+"""The variational step of Horn and Schunck (1981), with a weight for every pixel's equations and every link."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tacitflow.ops import cpu
+from tacitflow.ops.cpu import relax
+
+STIFFNESS = 0.7  # of the total-variation prior
+FLAT = 0.01  # px; smaller steps of the flow are all evened out alike
+DAMPING = 1e-3
+
+
+def differences(image: Tensor) -> Tensor:
+    """The channels from each pixel to the one on its right, then those to the one below; zero where there is none."""
+    if not image.requires_grad and cpu.takes(image):
+        return relax.differences(image)
+    across, below = image[..., 1:] - image[..., :-1], image[..., 1:, :] - image[..., :-1, :]
+    return torch.cat([F.pad(across, (0, 1)), F.pad(below, (0, 0, 0, 1))], dim=1)
+
+
+def variational_step(equations: Tensor, weights: Tensor, diffs: Tensor, omegas: Sequence[float]) -> Tensor:
+    """The N x 2 x H x W step d that lowers the sum of d'Md - 2b'd over pixels and of w |diff + d's difference|^2.
+
+    `equations` has the channels xx, yy and xy of M, then b. `diffs` has the flow's `differences`, or what is to be
+    evened out of them; w is that of total variation. Three logits of `weights` scale the equations and the links to
+    the right and downward, by up to 64 either way. There is a sweep for each omega, and each reaches a pixel further.
+    """
+    if not torch.is_grad_enabled() and cpu.takes(equations, weights, diffs):
+        inverse, force, links = relax.system(equations, weights, diffs, STIFFNESS, FLAT, DAMPING)
+    else:
+        inverse, force, links = _plain_system(equations, weights, diffs)
+    return (relax.Sweeps.apply if cpu.takes(inverse, force, links) else plain_sweeps)(inverse, force, links, omegas)
+
+
+def _plain_system(equations: Tensor, weights: Tensor, diffs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The inverse of each pixel's own matrix, its right-hand side, and its two links."""
+    factors, squares = (12 * weights.sigmoid() - 6).exp2(), diffs.detach().square()
+    links = STIFFNESS * factors[:, 1:] * (squares[:, ::2] + squares[:, 1::2] + FLAT**2).rsqrt()
+    across, below = F.pad(links[:, :1, :, :-1], (0, 1)), F.pad(links[:, 1:, :-1], (0, 0, 0, 1))
+    total, equations = DAMPING + across + below + _moved(across, 1, 0) + _moved(below, 0, 1), factors[:, :1] * equations
+    xx, yy, xy = equations[:, :1] + total, equations[:, 1:2] + total, equations[:, 2:3]
+    inverse = torch.cat([yy, xx, -xy], dim=1) / (xx * yy - xy * xy)
+    sideways, downward = across * diffs[:, :2], below * diffs[:, 2:]
+    force = equations[:, 3:] + sideways + downward - _moved(sideways, 1, 0) - _moved(downward, 0, 1)
+    return inverse, force, torch.cat([across, below], dim=1)
+
+
+def plain_sweeps(inverse: Tensor, force: Tensor, links: Tensor, omegas: Sequence[float]) -> Tensor:
+    across, below = links.split(1, dim=1)
+    before = now = torch.zeros_like(force)
+    for omega in omegas:
+        pulled = force + across * _moved(now, -1, 0) + below * _moved(now, 0, -1)
+        pulled = pulled + _moved(across * now, 1, 0) + _moved(below * now, 0, 1)
+        solved = inverse[:, :2] * pulled + inverse[:, 2:] * pulled.flip(1)
+        before, now = now, before + omega * (solved - before)
+    return now
+
+
+def chebyshev(sweeps: int, slowest: float) -> list[float]:
+    """Relaxation factors that accelerate Jacobi's method (Golub and Varga, 1961). The last one damps the checkerboard.
+
+    They are tuned for errors of which a plain sweep leaves up to the share `slowest`.
+    """
+    omegas = [1.0, 2 / (2 - slowest**2)]
+    while len(omegas) < sweeps - 1:
+        omegas.append(1 / (1 - slowest**2 * omegas[-1] / 4))
+    return [*omegas, 0.5]
+
+
+def _moved(image: Tensor, right: int, down: int) -> Tensor:
+    return F.pad(image, (right, -right, down, -down))

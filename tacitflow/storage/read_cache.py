@@ -1,0 +1,79 @@
+"""Reading a run's data from a store: through a bounded cache on the local disk, and waiting out an outage."""
+
+import os
+import socket
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import diskcache
+import tenacity
+
+from tacitflow import storage
+from tacitflow.storage.uploads import LONGEST_PAUSE
+from tacitflow.utils.errors import InputError, TrainingStopped
+
+LASTING = (FileNotFoundError, PermissionError, IsADirectoryError)  # the store's answers; all else may pass
+
+
+@dataclass(frozen=True)
+class ReadCache:
+    folder: str | None
+    limit: int  # bytes
+    run: str  # no run sees another's entries, as the data may have changed in between
+    patience: float  # seconds
+
+    def read(self, url: str) -> bytes:
+        content = None
+        with suppress(OSError, sqlite3.Error, diskcache.Timeout):  # a cache that fails only costs time
+            content = _open(self.folder, self.limit).get(f"{self.run} {url}") if self.limit else None
+        if content is None:
+            content = self._fetch(url)
+            with suppress(OSError, sqlite3.Error, diskcache.Timeout):
+                if self.limit:
+                    _open(self.folder, self.limit).set(f"{self.run} {url}", content)
+        return content
+
+    def _fetch(self, url: str) -> bytes:
+        persist = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_may_pass),
+            wait=tenacity.wait_exponential(max=LONGEST_PAUSE),
+            stop=tenacity.stop_after_delay(self.patience),
+        )
+        try:
+            return persist(storage.read, url)
+        except tenacity.RetryError as error:
+            why = error.last_attempt.exception()
+            raise TrainingStopped(f"Stopped after trying for {self.patience:g} seconds. {why}") from None
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, InputError) and not isinstance(error.__cause__, LASTING)
+
+
+@cache
+def _open(folder: str | None, limit: int) -> diskcache.Cache:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tacitflow")
+    own = Path(folder or usual).expanduser() / socket.gethostname()  # SQLite cannot be shared between machines
+    own.mkdir(0o700, parents=True, exist_ok=True)
+    return diskcache.Cache(own, size_limit=limit, eviction_policy="least-recently-used", disk_min_file_size=0)
+
+
+active: ReadCache | None = None  # in this process
+
+
+@contextmanager
+def reading_through(read_cache: ReadCache) -> Iterator[None]:
+    global active
+    before, active = active, read_cache
+    try:
+        yield
+    finally:
+        active = before
+
+
+def read(url: str) -> bytes:
+    return active.read(url) if active and not storage.is_local(url) else storage.read(url)

@@ -1,0 +1,1 @@
+"""From the command line to a checked job, before anything is written."""

@@ -1,0 +1,200 @@
+"""What the command line asks for, and the config and starting point that this comes to."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+from typing import Any
+
+from tacitflow import storage
+from tacitflow.config.checking import check_config
+from tacitflow.config.layers import Layer, flatten, keyed_layer, option_layer, read_layers
+from tacitflow.config.schema import CLASSICAL
+from tacitflow.config.stages import Config
+from tacitflow.datasets.sources.footage import FootageConfig
+from tacitflow.datasets.sources.layouts import is_placeholder
+from tacitflow.models.weights import BUILT_IN, read_weights
+from tacitflow.trainer.jobs.debug import debug_layer
+from tacitflow.trainer.run.checkpoints import Checkpoint, read_checkpoint
+from tacitflow.trainer.run.folder import RunFolder
+from tacitflow.utils.errors import InputError
+
+DEFAULT_CONFIG = "configs/base_kitti.json"
+# The keys that say where and on what a run works, but not what it computes. They may change at a resume.
+CIRCUMSTANCES = re.compile(
+    r"data\.(root|segments|cache_gb|cache_dir)|parallel(\..*)?"
+    r"|train\.(accumulate|precision|activation_checkpointing|compile|workers|store_timeout)"
+)
+_CREDENTIAL = re.compile(r"://([^/@\s]*:[^/@\s]*@|\S*[?&][\w-]*(signature|credential|token|key|sig)=)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Request:
+    config: str | None = None
+    settings: Sequence[str] = ()
+    seed: int | None = None
+    data: str | None = None
+    segments: str | None = None
+    model: str | None = None
+    debug: bool = False
+    resume: str | None = None
+    checkpoint: str | None = None
+    out: str = "results"
+    exp_folder: str = "other"
+    name: str | None = None
+    run_dir: str | None = None
+    dry_run: bool = False
+    device: str | None = None
+    plugin: Sequence[str] = ()
+    command: Sequence[str] = ()
+    layers: Sequence[Layer] = ()  # what a command's own flags come to; they lie under --set
+
+    @property
+    def changes_config(self) -> bool:
+        keys = (setting.partition("=")[0].strip() for setting in self.settings)
+        return bool(self.config or self.layers or self.seed is not None) or not all(map(CIRCUMSTANCES.fullmatch, keys))
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a job begins."""
+
+    layers: list[Layer]
+    name: str
+    debug: bool
+    checkpoint: Checkpoint | None = None
+    folder: RunFolder | None = None  # a run to go on with in place; without one, a new folder is made
+    optimizer: tuple[str, dict[str, Any]] | None = None  # that a fork's checkpoint was made with
+
+
+def find_origin(request: Request, device_type: str) -> Origin:
+    """A new run, a fork of an earlier one, or the same run resumed."""
+    _refuse_credentials(" ".join(request.command))
+    if request.checkpoint and not request.resume:
+        raise InputError("--checkpoint picks a checkpoint of the run that --resume names; add --resume.")
+    if request.resume and request.model:
+        raise InputError("--resume goes on with the run's own weights, so it cannot be combined with -m.")
+    exact = RunFolder(storage.absolute(request.run_dir)) if request.run_dir else None
+    requeued = exact if exact and exact.holds_a_run() else None
+    parent, choice = _find_run(request) if request.resume else (requeued, None)
+    name = request.name or PurePosixPath(request.config or DEFAULT_CONFIG).stem
+    debug = request.debug
+
+    if parent and not request.config:
+        if request.debug and not parent.record()["debug"]:
+            raise InputError(f"{parent.url} is not a --DEBUG run; leave --DEBUG out, or name a config with -c.")
+        layers = _with_options(parent.config_layers(), request, None)
+        name, debug = request.name or parent.name, parent.record()["debug"]
+    else:
+        layers = read_layers(request.config or DEFAULT_CONFIG)
+        if parent:  # the fork's own config lies over these
+            data = check_config(parent.config_layers()).data
+            layers.insert(0, keyed_layer(parent.url, {"data.root": data.root, "data.segments": data.segments}))
+        layers += _inherited(check_config(_with_options(layers, request, None)), parent)
+        layers = _with_options(layers, request, device_type if request.debug else None)
+
+    forks = request.changes_config or choice is not None or exact not in (None, parent)
+    if resumed := requeued or (None if forks else parent):
+        return Origin(layers, name, debug, resumed.last_checkpoint(), resumed)
+    if not parent:
+        return Origin(layers, name, debug)
+    train = check_config(parent.config_layers()).train
+    return Origin(layers, name, debug, _fork_point(parent, choice or "last"), None, (train.optim, train.optim_params))
+
+
+def _refuse_credentials(text: str) -> None:
+    if _CREDENTIAL.search(text):
+        raise InputError(
+            "A URL holds a password or a signature, which would be saved with the run; "
+            "give a store's credentials in its environment variables, or download the file first."
+        )
+
+
+def _with_options(layers: list[Layer], request: Request, debug_device: str | None) -> list[Layer]:
+    flags = {"--seed": ("seed", request.seed), "--data": ("data.root", request.data)}
+    flags |= {"--model": ("train.pretrained_model", request.model), "--segments": ("data.segments", request.segments)}
+    options = [keyed_layer(flag, {key: value}) for flag, (key, value) in flags.items() if value is not None]
+    options += [*request.layers, *map(option_layer, request.settings)]
+    layers = layers + options
+    _refuse_credentials(json.dumps(flatten(layers)))
+    if debug_device:
+        layers += [debug_layer(check_config(layers), debug_device), *options]
+    return [*layers, _anchored(check_config(layers))]
+
+
+def _inherited(config: Config, parent: RunFolder | None) -> list[Layer]:
+    """The model's keys that follow the run or the weights that a job starts from. A switch that is off does not."""
+    keys, weights = config.model.inherited_keys, config.train.pretrained_model
+    if keys and parent:
+        source, model = parent.url, check_config(parent.config_layers()).model
+    elif keys and weights:
+        source, model = weights, read_weights(weights).config
+    else:
+        return []
+    return [keyed_layer(source, {f"model.{key}": value for key, value in model if key in keys and value is not False})]
+
+
+def _anchored(config: Config) -> Layer:
+    """Paths made absolute, so that the run resumes from any working folder."""
+    paths = {
+        f"data.{key}": value for key, value in config.data if re.fullmatch(r"(full_seg_|key_obj_)?root(_.*)?", key)
+    }
+    if config.data.segments != CLASSICAL:
+        paths["data.segments"] = config.data.segments
+    if config.train.pretrained_model != BUILT_IN:
+        paths["train.pretrained_model"] = config.train.pretrained_model
+    real = {key: path for key, path in paths.items() if isinstance(path, str) and not is_placeholder(path)}
+    anchored: dict[str, Any] = {key: storage.absolute(path) for key, path in real.items()}
+    if isinstance(config.data, FootageConfig):
+        anchored["data.footage"] = list(map(storage.absolute, config.data.footage))
+    return keyed_layer("the working folder", anchored)
+
+
+def _find_run(request: Request) -> tuple[RunFolder, str | None]:
+    """The run that --resume names, by its folder or one of its checkpoints, and the checkpoint chosen."""
+    assert request.resume
+    for url in map(storage.absolute, (request.resume, storage.join(request.out, request.resume))):
+        if RunFolder(url).holds_a_run():
+            return RunFolder(url), request.checkpoint
+        owner = RunFolder(storage.parent(storage.parent(url)))
+        if storage.is_file(url) and owner.holds_a_run():
+            return owner, url
+    raise InputError(f"--resume: there is no run folder {request.resume}, here or under {request.out}.")
+
+
+def _fork_point(parent: RunFolder, choice: str) -> Checkpoint:
+    last, steps = parent.last_checkpoint(), parent.checkpoint_steps()
+    if last is None:
+        raise InputError(f"{parent.url} has no checkpoint to fork from.")
+    config = check_config(parent.config_layers())
+    named = {"last": last.state.step, "best": last.state.best_step}
+    named |= {stage.name: stage.epoch * config.train.epoch_size for stage in config.stages}
+    choices = {name: step for name, step in named.items() if step in steps} | {str(step): step for step in steps}
+    choices |= {parent.checkpoint_url(step): step for step in steps if parent.checkpoint_url(step) == choice}
+    if choice not in choices:
+        raise InputError(f"{parent.url} has no checkpoint '{choice}'; it has {', '.join(choices)}.")
+    checkpoint = read_checkpoint(parent.checkpoint_url(choices[choice]))
+    # The fork may validate on something else, so its best weights are chosen afresh.
+    state = replace(
+        checkpoint.state, validation_due=True, first_score=None, best_score=None, best_step=None, bad_steps=0
+    )
+    return replace(checkpoint, state=state)
+
+
+def check_same_run(folder: RunFolder, config: Config) -> None:
+    """A run may go on in place in other circumstances, but with no other change."""
+    saved, asked = _leaves(check_config(folder.config_layers()).to_dict()), _leaves(config.to_dict())
+    for key in saved | asked:
+        if saved.get(key) != asked.get(key) and not CIRCUMSTANCES.fullmatch(key):
+            raise InputError(
+                f"{folder.url} holds a run whose {key} is {saved.get(key)}, not {asked.get(key)}; "
+                "choose another --run-dir, and add --resume to fork this one into it."
+            )
+
+
+def _leaves(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    leaves: dict[str, Any] = {}
+    for key, value in values.items():
+        leaves |= _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return leaves

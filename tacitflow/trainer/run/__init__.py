@@ -1,0 +1,1 @@
+"""The run folder, and the checkpoints and weights in it."""

@@ -1,0 +1,94 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from tacitflow.augment.appearance import blur, change_appearance, shift_hue
+from tacitflow.augment.views import View, affine_view, crop_view
+from tacitflow.config.augmentation import AffineConfig, AppearanceConfig
+from tacitflow.datasets.synthetic.scenes import Scene, ScenesConfig
+from tacitflow.formats.frames import to_array
+from tacitflow.ops.image.warp import warp
+from tacitflow.ops.reference import reference_ops
+from tests.support import config_of, scene_tensors
+
+
+def mismatch(view, flow):
+    """The warp's error over visible pixels that stay in view."""
+    counted = (view.visible > 0.99) & (warp(torch.ones_like(view.visible), view.flow, "zeros") > 0.99)
+    return (warp(view.second, flow) - view.first).abs().mean(1, keepdim=True)[counted].mean()
+
+
+def assert_flow_is_right(view):
+    error = mismatch(view, view.flow)  # not zero, as resampling blurs
+    assert error < mismatch(view, view.flow + 2) / 4
+    for nudge in ((0.4, 0), (-0.4, 0), (0, 0.4), (0, -0.4)):
+        assert error < mismatch(view, view.flow + torch.tensor(nudge).view(1, 2, 1, 1))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_generated_scene_has_its_true_flow(seed):
+    assert_flow_is_right(View(*scene_tensors(seed, size=(64, 96))))
+
+
+def test_scenes_repeat_and_validation_scenes_are_unseen():
+    one, again, other = (Scene(ScenesConfig(), use, 0).frames()[0] for use in ("train", "train", "validation"))
+    assert np.array_equal(one, again)
+    assert np.abs(one - other).mean() > 0.05
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_flow_is_carried_through_flips_rotation_and_zoom(seed):
+    config = config_of("base_sintel", "train.st_cfg.add_noise=false").train.st_cfg
+    scene = View(*scene_tensors(seed, size=(64, 96)))
+    view = affine_view(scene, config, [np.random.default_rng(seed)])
+    assert (view.first - scene.first).abs().mean() > 0.02
+    assert_flow_is_right(view)
+
+
+def test_a_view_that_never_fits_ends_as_the_frame_itself():
+    config = AffineConfig(zoom=(0.5, 0.6, 0.5, 0.6), hflip=False, add_noise=False)
+    scene = View(*scene_tensors())
+    torch.testing.assert_close(affine_view(scene, config, [np.random.default_rng(0)]), scene, atol=1e-3, rtol=0)
+
+
+def test_pixels_that_leave_a_crop_keep_their_target():
+    first, second, flow, visible = scene_tensors(size=(64, 96))
+    rng = np.random.default_rng(0)
+    assert_flow_is_right(crop_view(View(first, second, flow, visible), (40, 50), [rng]))
+    leaving = crop_view(View(first, second, torch.full_like(flow, 30), torch.ones_like(visible)), (20, 20), [rng])
+    assert (leaving.first.shape[2:], leaving.flow.min(), leaving.visible.min()) == ((20, 20), 30, 1)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_both_frames_get_the_same_change_of_appearance(seed):
+    frame = scene_tensors(seed)[0]
+    pairs = torch.stack([frame, frame], dim=1)
+    (changed,) = change_appearance(pairs, AppearanceConfig(gamma=True), [np.random.default_rng(seed)])
+    torch.testing.assert_close(changed[0], changed[1])
+    assert (changed - frame).abs().mean() > 0.005
+    assert 0 <= changed.min() <= changed.max() <= 1 + 1e-6
+
+
+@pytest.mark.parametrize("keys", [{"gamma": True}, {"cj": False}, {"gblur": False}])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])  # the C kernel's path, and a GPU's
+def test_a_batch_changes_as_its_pairs_do_one_by_one(keys, dtype):
+    pairs = torch.rand(12, 2, 3, 20, 30, dtype=dtype, generator=torch.Generator().manual_seed(0))
+    untouched, results = pairs.clone(), []
+    for plain in (False, True):
+        with reference_ops(plain):
+            results.append(
+                change_appearance(pairs, AppearanceConfig(**keys), list(map(np.random.default_rng, range(12))))
+            )
+    torch.testing.assert_close(*results)
+    assert torch.equal(pairs, untouched)
+
+
+@pytest.mark.parametrize("turns", [-0.1, 0, 0.37])
+def test_hue_and_blur_agree_with_opencv(turns):
+    image = torch.rand(1, 3, 20, 30, generator=torch.Generator().manual_seed(0))
+    hsv = cv2.cvtColor(to_array(image[0]), cv2.COLOR_RGB2HSV)
+    hsv[..., 0] = (hsv[..., 0] + 360 * turns) % 360
+    np.testing.assert_allclose(to_array(shift_hue(image, turns)[0]), cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB), atol=1e-4)
+    blurred = cv2.GaussianBlur(to_array(image[0]), (13, 13), 2, borderType=cv2.BORDER_REPLICATE)
+    np.testing.assert_allclose(to_array(blur(image, 2)[0]), blurred, atol=1e-5)

@@ -1,0 +1,90 @@
+"""Pasted objects, and all that must follow a pair's frames through its changes."""
+
+import numpy as np
+import pytest
+import torch
+
+from tacitflow.augment.views import View, affine_view, crop_view, inner_view
+from tacitflow.config.augmentation import AffineConfig, GeometryConfig
+from tacitflow.config.schema import DataConfig
+from tacitflow.datasets.preparation import prepare_pair
+from tacitflow.datasets.synthetic.scenes import Scene, ScenesConfig
+from tacitflow.formats.frames import to_tensor
+from tacitflow.methods.key_objects import ObjectCache, cut_out, paste_objects
+from tacitflow.ops.image.filters import box_mean
+from tacitflow.ops.image.segments import ids_at
+from tacitflow.ops.image.warp import lands_inside, pixel_grid, warp
+from tests.support import scene_tensors
+
+
+def a_disc():
+    x, y = pixel_grid(torch.empty(64, 96))[0]
+    frame = torch.stack([x / 96, y / 64, 0.5 + 0.4 * (x / 5).sin()])
+    return cut_out(frame, torch.stack([6 + 0 * x, -3 + 0 * y]), ((x - 30) ** 2 + (y - 35) ** 2 < 200)[None])
+
+
+def pasted(seed, count=1):
+    first, second, flow, visible = scene_tensors(seed, size=(64, 96), max_objects=0)
+    view = View(first, second, flow, 0 * visible, torch.full((1, 2, 64, 96), 255))
+    return view, paste_objects(view, [a_disc()], count, [np.random.default_rng(seed)])
+
+
+def inner(mask):
+    return box_mean(mask.float(), 5) > 0.99
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_warping_by_a_pasted_objects_target_reproduces_it(seed):
+    before, view = pasted(seed)
+    own = view.segments[:, :1] == 256
+    assert own.sum() == (a_disc().pixels[3] > 0).sum()
+    assert ((warp(view.second, view.flow) - view.first).abs() * inner(own)).max() < 0.01
+    assert ((warp(before.second, view.flow) - view.first).abs() * inner(own)).max() > 0.2
+    assert (ids_at(view.segments[:, 1:], pixel_grid(own) + view.flow)[inner(own)] == 256).all()
+    assert torch.equal(view.visible > 0, own)
+    assert torch.equal(view.flow * ~own, before.flow * ~own)
+    assert 0.8 <= view.flow[0, :, own[0, 0]].norm(dim=0).mean() / np.hypot(6, 3) <= 1.5
+
+
+def test_objects_are_reversed_and_mirrored_and_each_has_its_own_id():
+    views = [pasted(seed)[1] for seed in range(24)]
+    assert len({tuple(view.flow[0][:, view.segments[0, 0] == 256].mean(1).sign().tolist()) for view in views}) == 4
+    assert pasted(0, count=3)[1].segments.max() == 258
+
+
+def test_the_cache_keeps_the_latest_and_survives_a_checkpoint():
+    cache, disc = ObjectCache(), a_disc()
+    cache.add([disc._replace(place=disc.place + number) for number in range(14)], 12)
+    again = ObjectCache.of(dict(sorted(cache.tensors().items())))
+    assert [entry.place[2] for entry in again.entries] == list(range(8, 20))
+    assert np.array_equal(again.entries[0].pixels, disc.pixels)
+
+
+@pytest.mark.parametrize("change", ["affine", "crop", "inner"])
+def test_segments_and_flow_follow_a_views_frames(change):
+    view, rngs = pasted(1)[1], [np.random.default_rng(0)]
+    red = torch.cat([view.segments[:, :1], view.segments[:, 1:]]).eq(256).float().expand(-1, 3, -1, -1)
+    marked = view._replace(first=red[:1], second=red[1:])
+    moved = {
+        "affine": lambda: affine_view(marked, AffineConfig(add_noise=False, rotate=(-0.1, 0.1, -0.03, 0.03)), rngs),
+        "crop": lambda: crop_view(marked, (56, 88), rngs),
+        "inner": lambda: inner_view(marked, 12),
+    }[change]()
+    assert moved.segments.unique().tolist() == [255, 256]
+    assert (
+        (torch.cat([moved.first[:, :1], moved.second[:, :1]], 1) > 0.5) != (moved.segments == 256)
+    ).float().mean() < 0.005
+    within = inner(moved.segments[:, :1] == 256) & (lands_inside(moved.flow) > 0)
+    assert warp(moved.second, moved.flow)[:, :1][within].min() > 0.5
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_labels_and_the_uncropped_frames_follow_scale_crop_and_flips(seed):
+    scene = Scene(ScenesConfig(size=(96, 128), max_objects=0), "test", seed)
+    changes = GeometryConfig(crop=True, para_crop=(48, 64), scale=(-0.2, 0.6), stretch=0.2, vflip=0.5)
+    prepared = prepare_pair(scene, DataConfig(type="", data_aug=changes), np.random.default_rng(seed), True, True)
+    flow = torch.tensor(prepared.carry((scene.truth().flow * prepared.zoom).transpose(2, 0, 1), "flow"))[None].float()
+    first, second = (to_tensor(frame)[None] for frame in prepared.crops)
+    errors = [((warp(second, each) - first).abs() * lands_inside(flow)).mean() for each in (flow, 0 * flow)]
+    assert first.shape[2:] == (48, 64) < prepared.frames[0].shape[:2]
+    assert errors[0] < 0.4 * errors[1]

@@ -1,0 +1,42 @@
+import os
+
+import pytest
+
+from tacitflow import storage
+from tacitflow.utils.errors import InputError
+
+
+@pytest.fixture(params=["local", "s3"])
+def folder(request, tmp_path):
+    return storage.join(str(tmp_path) if request.param == "local" else request.getfixturevalue("bucket"), "a [b] é")
+
+
+def test_names_are_literal_and_hidden_files_are_left_out(folder):
+    for name in ("x[1].png", "x1.png", "._x1.png", "inner/y"):
+        storage.write(storage.join(folder, name), b"abc")
+    storage.remove(storage.join(folder, "x[1].png"))
+    assert storage.listing(folder) == storage.Listing(["inner"], {"x1.png": 3})
+    assert storage.read(storage.join(folder, "x1.png"), 1, 99) == b"bc"
+    assert storage.listing(storage.join(folder, "absent")) == storage.Listing()
+    with pytest.raises(InputError, match="absent does not exist"):
+        storage.read(storage.join(folder, "absent"))
+
+
+def test_a_write_that_fails_leaves_the_old_content(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    storage.write(str(tmp_path / "file"), b"old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(InputError, match="No space left"):
+        storage.write(str(tmp_path / "file"), b"new")
+    assert (tmp_path / "file").read_bytes() == b"old"
+    assert list(storage.listing(str(tmp_path)).files) == ["file"]
+
+
+def test_links_count_as_what_they_lead_to(tmp_path):
+    storage.write(str(tmp_path / "real/file"), b"abc")
+    (tmp_path / "to_folder").symlink_to(tmp_path / "real")
+    (tmp_path / "to_file").symlink_to(tmp_path / "real/file")
+    (tmp_path / "to_nothing").symlink_to(tmp_path / "absent")
+    assert storage.listing(str(tmp_path)) == storage.Listing(["real", "to_folder"], {"to_file": 3})
