@@ -85,6 +85,21 @@ def test_imports_point_one_way(layer):
         assert used <= set(LAYERS[: LAYERS.index(layer) + 1]), path
 
 
+def test_no_private_name_of_a_library_is_used():
+    """Such a name may change in any release."""
+    own, used = {"_asdict", "_fields", "_replace", "_exit"}, {}  # those of named tuples and `os` are documented
+    for path in (REPO / "tacitflow").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            match node:
+                case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
+                    own.add(name)
+                case ast.Attribute(value=ast.Name(id="self"), attr=name, ctx=ast.Store()):
+                    own.add(name)
+                case ast.Attribute(attr=name) | ast.alias(name=name) | ast.ImportFrom(module=str(name)):
+                    used |= dict.fromkeys(re.findall(r"\b_[^\W_]\w*", name), f"{path}:{node.lineno}")
+    assert {name: place for name, place in used.items() if name not in own} == {}
+
+
 def test_every_config_key_is_in_the_reference():
     keys = set()
     for registry in (DATASETS, LOSSES, MODELS, TRAINERS):

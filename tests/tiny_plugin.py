@@ -35,15 +35,21 @@ class Tiny(nn.Module):
         return plugins.Flows(*([self.layers(torch.cat(order, dim=1)) + self.offset] for order in orders))
 
 
+class Blurred(nn.Conv2d):
+    def forward(self, image):
+        kernel = image.new_tensor([0.1, 0.8, 0.1]).repeat(self.out_channels, 1, 1, 1)
+        return nn.functional.conv2d(super().forward(image), kernel, padding=(0, 1), groups=self.out_channels)
+
+
 @plugins.register_model("knotty")
 class Knotty(nn.Module):
     """All that makes a model hard to cut: recurrence, tied and scalar parameters, a weight read from outside its
-    layer, a branch that only some stages use, and parameters that none does."""
+    layer, a layer that convolves twice, a branch that only some stages use, and parameters that none does."""
 
     def __init__(self, config):
         super().__init__()
         self.encoder = nn.Sequential(nn.Conv2d(6, 32, 3, padding=1), nn.Tanh(), nn.Conv2d(32, 15, 1))
-        self.cell, self.head = nn.Conv2d(17, 32, 1), nn.Conv2d(32, 2, 3, padding=1)
+        self.cell, self.head = Blurred(17, 32, 1), nn.Conv2d(32, 2, 3, padding=1)
         self.tied, self.twin, self.borrowed = (nn.Conv2d(32, 32, 1) for _ in range(3))
         self.twin.weight = self.tied.weight
         self.student, self.unused = nn.Conv2d(32, 32, 1), nn.Conv2d(32, 32, 1)

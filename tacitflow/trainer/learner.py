@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from tacitflow.config.stages import Phase
 from tacitflow.datasets.loading.batches import Batch
@@ -57,7 +58,7 @@ class Learner:
         if (decay := self.config.train.ema) and report.fault is None:
             decay = min(decay, (1 + batch.step) / (10 + batch.step))  # so that the starting weights fade quickly
             with torch.no_grad():
-                torch._foreach_lerp_(list(map(local, self.average.values())), list(map(local, self.average)), 1 - decay)
+                get_ema_multi_avg_fn(decay)([*map(local, self.average.values())], [*map(local, self.average)], None)
         return report, outcome, rate
 
     def weights(self, averaged: bool = True) -> Weights:

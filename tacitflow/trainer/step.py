@@ -21,6 +21,7 @@ BAD_GRADIENT = "the gradient is not finite"
 FIRST_SCALE, LARGEST_SCALE = 2.0**16, 2.0**32  # of the loss, in fp16
 SCALE_DOUBLES = 2000  # steps
 PIXELS_A_THREAD = 25_000
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ class Stepper:
     def _natural_parts(self, batch: Batch, plain: bool) -> int:
         """One large pair keeps a CPU's cores busy, so more at a time would only take more memory."""
         large = batch.first.shape[2:].numel() >= PIXELS_A_THREAD * max(torch.get_num_threads(), 4)
-        coupled = any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in self.layout.model.modules())
+        coupled = any(isinstance(layer, BATCH_NORMS) for layer in self.layout.model.modules())
         talks = self.layout.sharded or self.ranks.tensor > 1  # in every pass
         return len(batch.slots) if batch.first.is_cpu and large and not (plain or coupled or talks) else 1
 

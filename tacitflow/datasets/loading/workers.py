@@ -1,6 +1,7 @@
 """Loading in worker processes, which last exactly as long as their rank wants them."""
 
 import signal
+import traceback
 from collections.abc import Generator
 from functools import partial
 from typing import Any
@@ -15,14 +16,14 @@ from tacitflow.utils.signals import STOP_SIGNALS
 
 def loaded(dataset: Dataset[Any], workers: int, **options: Any) -> Generator[Any, None, None]:
     """What a DataLoader with these options gives. Close it if it is left early."""
-    items = iter(DataLoader(dataset, num_workers=workers, worker_init_fn=partial(_begin, read_cache.active), **options))
+    begin = partial(_begin, read_cache.active)
     try:
-        yield from items
-    except TrainingStopped as error:  # from a worker, it comes wrapped in its traceback
-        raise TrainingStopped(str(error).rpartition("TrainingStopped: ")[2].strip()) from None
-    finally:
-        if workers:
-            items._shutdown_workers()  # type: ignore[attr-defined]
+        yield from DataLoader(dataset, num_workers=workers, worker_init_fn=begin, **options)
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)  # the workers end with the last reference to the loader's iterator
+        if isinstance(error, TrainingStopped):  # from a worker, it comes wrapped in its traceback
+            raise TrainingStopped(str(error).rpartition("TrainingStopped: ")[2].strip()) from None
+        raise
 
 
 def _begin(cache: read_cache.ReadCache | None, _worker: int) -> None:

@@ -14,6 +14,8 @@ from tacitflow.trainer.parallel import tensor as tensor_parallel
 from tacitflow.trainer.parallel.trace import ModuleTrace
 from tacitflow.utils.ranks import Ranks
 
+LARGE_NORM = 2.0**40
+
 
 def local(tensor: Any) -> Tensor:
     """This rank's part of a tensor that FSDP has sharded; any other as it is."""
@@ -86,20 +88,21 @@ class Layout:
 
     @torch.no_grad()
     def clip_gradients(self, limit: float, scale: float = 1) -> float:
-        """Undo the loss's `scale`, clip the whole gradient, and return its norm before clipping."""
+        """Undo the loss's `scale` (1 or more), clip the whole gradient, and return its norm before clipping."""
         grads = {each: local(each.grad) for each in self.parameters.values() if each.grad is not None}
         copies = [grad for parameter, grad in grads.items() if parameter not in self._axes]
         if self.ranks.tensor > 1 and copies:
             self._agree_on(copies)
         if scale != 1:
-            torch._foreach_div_(list(grads.values()), scale)
+            # Clipping is torch's public way to scale all gradients in one call. Its epsilon vanishes beside so large a
+            # norm, so the factor is exactly 1 / scale.
+            nn.utils.clip_grads_with_norm_(list(grads), LARGE_NORM / scale, torch.full((), LARGE_NORM))
         norm = nn.utils.get_total_norm(grads.values())
         if self.sharded or self.ranks.tensor > 1:
             # Each copy within a tensor group counts for its share, and so does each copy of the group.
             square = norm.square() - (1 - 1 / self.ranks.tensor) * nn.utils.get_total_norm(copies).square()
             norm = (self.ranks.sum(square) / (1 if self.sharded else self.ranks.data_count)).sqrt()
-        if grads:
-            torch._foreach_mul_(list(grads.values()), (limit / (norm + 1e-6)).clamp(max=1))
+        nn.utils.clip_grads_with_norm_(list(grads), limit, norm)
         return float(norm)
 
     def _agree_on(self, grads: list[Tensor]) -> None:

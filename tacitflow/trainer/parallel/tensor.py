@@ -4,13 +4,15 @@ The collectives are explicit, because `conv2d` on a DTensor that is sharded by o
 this rank's channels.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any, Literal, cast
 
 import torch
 import torch.distributed as dist
+import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from tacitflow.config.schema import ParallelConfig
 from tacitflow.ops.layers.convolution import Conv
@@ -66,19 +68,35 @@ def split(model: nn.Module, roles: dict[str, Role], group: dist.ProcessGroup) ->
 
 
 def _add_collectives(conv: nn.Conv2d, role: Role, group: dist.ProcessGroup) -> None:
-    """Around the convolution alone, so that whatever a subclass does with its result still holds."""
-    convolve = conv._conv_forward
+    forward = conv.forward
 
-    def shared(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if role == "second":
-            total = _SumForward.apply(convolve(x, weight, None), group)
-            return total if bias is None else total + bias.to(total.dtype)[:, None, None]
-        own = convolve(_SumBackward.apply(x, group), weight, bias)
-        return _Gather.apply(own, group) if role == "alone" else own
+    def shared(*inputs: Any, **options: Any) -> Any:
+        with _Collectives(conv.weight.shape, role, group):
+            return forward(*inputs, **options)
 
-    conv._conv_forward = shared  # type: ignore[method-assign,assignment]
+    conv.forward = shared  # type: ignore[method-assign]
     if isinstance(conv, Conv):
         conv.whole = False
+
+
+class _Collectives(TorchFunctionMode):
+    """Around the convolution alone, so that whatever a subclass does with its input or result still holds."""
+
+    def __init__(self, shape: torch.Size, role: Role, group: dist.ProcessGroup) -> None:
+        super().__init__()
+        self.shape, self.role, self.group = shape, role, group
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return (self.convolve if func is F.conv2d else func)(*args, **kwargs or {})
+
+    def convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None = None, *rest: Any, **options: Any) -> Tensor:
+        if weight.shape != self.shape:  # a subclass's fixed filter, which is not split
+            return F.conv2d(input, weight, bias, *rest, **options)
+        if self.role == "second":
+            total = _SumForward.apply(F.conv2d(input, weight, None, *rest, **options), self.group)
+            return total if bias is None else total + bias.to(total.dtype)[:, None, None]
+        own = F.conv2d(_SumBackward.apply(input, self.group), weight, bias, *rest, **options)
+        return _Gather.apply(own, self.group) if self.role == "alone" else own
 
 
 def gather(own: Tensor, axis: int, group: dist.ProcessGroup) -> Tensor:

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.fx.node import map_aggregate
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from tacitflow.formats.frames import Size
 
@@ -56,8 +56,10 @@ class _Watcher(TorchFunctionMode):
     def leave(self, *_: Any) -> None:
         self.running.pop()
 
+    def read(self, value: Any) -> None:
+        if isinstance(value, nn.Parameter):
+            self.leaking |= self.owners[value].difference(self.running)
+
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for value in tree_leaves((args, kwargs)):
-            if isinstance(value, nn.Parameter):
-                self.leaking |= self.owners[value].difference(self.running)
+        map_aggregate((args, kwargs), self.read)
         return func(*args, **kwargs or {})

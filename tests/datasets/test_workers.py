@@ -1,0 +1,41 @@
+"""Loader workers ignore SIGTERM, so one that is left over would hang the interpreter's exit."""
+
+import gc
+import multiprocessing
+
+import pytest
+
+from tacitflow.datasets.loading.workers import loaded
+from tacitflow.utils.errors import TrainingStopped
+
+
+class Failing(list):
+    def __getitem__(self, index):
+        if isinstance(item := super().__getitem__(index), Exception):
+            raise item
+        return item
+
+
+@pytest.fixture
+def workers():
+    """The processes that the test has started and that still live. No collection of cycles helps to end them."""
+    before = set(multiprocessing.active_children())
+    gc.disable()
+    yield lambda: set(multiprocessing.active_children()) - before
+    gc.enable()
+    gc.collect()
+
+
+def test_closing_a_loader_ends_its_workers(workers):
+    items = loaded(list(range(9)), 1, batch_size=None)
+    assert (next(items), len(workers())) == (0, 1)
+    items.close()
+    assert not workers()
+
+
+@pytest.mark.parametrize("error", [TrainingStopped("The store is down."), KeyError("a bug")])
+def test_workers_end_while_their_error_is_still_held(workers, error):
+    with pytest.raises(type(error)) as held:
+        list(loaded(Failing([0, error, 2, 3, 4]), 1, batch_size=None))
+    assert not workers()
+    assert error.args[0] in str(held.value)
