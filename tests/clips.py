@@ -31,7 +31,8 @@ def write_video(path, frames, codec="ffv1", pixels="bgr0", rate=10, rotation=0, 
     """Lossless by default. `rotation` is what a player must turn the picture by, anticlockwise."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate, options)
-        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], pixels
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *frames[0].shape[:2], pixels
         container.metadata["title"], stream.metadata["title"] = "title of the file", "title of the stream"
         if rotation:
             stream.set_display_rotation(rotation)

@@ -70,7 +70,7 @@ class Video(Clip):
     def _decode(self, place: int) -> Iterator[tuple[int, av.VideoFrame]]:
         """Frames and their times, from a key frame at or before `place`."""
         with self._open() as (container, stream):
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             if not self._timed:
                 yield from enumerate(container.decode(stream))
                 return
@@ -96,8 +96,7 @@ class Video(Clip):
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
         try:
-            # A playlist under a video's name must not lead to other files or hosts. With `options` in place of
-            # `container_options`, PyAV 17 crashes on an .mpg, whose streams are found only after it is opened.
+            # A playlist under a video's name must not lead to other files or hosts.
             with (
                 storage.reading(self.url) as file,
                 av.open(file, "r", container_options={"protocol_whitelist": "none"}, **ANY_METADATA) as container,
@@ -126,7 +125,7 @@ class VideoWriter:
     def write(self, picture: np.ndarray) -> None:
         picture = np.pad(picture, ((0, picture.shape[0] % 2), (0, picture.shape[1] % 2), (0, 0)))
         if not self.count:
-            self.stream.height, self.stream.width = picture.shape[:2]
+            self.stream.codec_context.height, self.stream.codec_context.width = picture.shape[:2]
         self.container.mux(self.stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
         self.count += 1
 

@@ -40,6 +40,27 @@ def test_a_phone_video_is_turned_upright(tmp_path, turns):
     np.testing.assert_array_equal(all_frames(clip), frames)
 
 
+@pytest.mark.parametrize(("span", "black", "luma_steps", "chroma_steps"), [("tv", 16, 219, 224), ("pc", 0, 255, 255)])
+@pytest.mark.parametrize(("space", "red", "blue"), [("bt709", 0.2126, 0.0722), ("smpte170m", 0.299, 0.114)])
+def test_colours_follow_the_standard_that_the_video_names(
+    tmp_path, space, red, blue, span, black, luma_steps, chroma_steps
+):
+    """The stored values come from the equations of ITU-R BT.709 and BT.601. The wrong one is off by over 20 levels."""
+    colours = np.array([[200, 40, 40], [40, 200, 40], [40, 40, 200], [220, 200, 30]])
+    luma = colours @ [red, 1 - red - blue, blue] / 255
+    chroma = (colours[:, [2, 0]] / 255 - luma[:, None]) / [2 - 2 * blue, 2 - 2 * red]
+    stored = np.column_stack([black + luma_steps * luma, 128 + chroma_steps * chroma]).round().astype(np.uint8)
+    with av.open(str(tmp_path / "colours.mp4"), "w") as container:
+        stream = container.add_stream("libx264", 10, {"qp": "0", "colorspace": space, "color_range": span})
+        stream.codec_context.height = stream.codec_context.width = 16
+        for colour in stored:
+            planes = colour.repeat([16 * 16, 8 * 8, 8 * 8]).reshape(-1, 16)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
+        container.mux(stream.encode())
+    (clip,) = clips_of(tmp_path / "colours.mp4")
+    assert np.abs(all_frames(clip) - colours[:, None, None]).max() <= 3
+
+
 def test_a_deep_video_keeps_its_bits(tmp_path):
     frames = 100 + panning(2)[..., 0].astype(np.uint16)
     (clip,) = clips_of(write_video(tmp_path / "deep.mkv", frames, pixels="gray16le"))
