@@ -1,20 +1,37 @@
 PYTHON ?= python3
-TORCH ?= torch==2.13.0
+# The CPU build to install: the release that the whole suite runs on, where that has a wheel.
+TORCH ?= 'torch==2.13.0; python_version < "3.15"' 'torch; python_version >= "3.15"'
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=worksteal
 # Modules are compiled when they are first imported. Without that cache, each start takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
 MAKEFLAGS += --jobs=2
 
-.PHONY: install demo test lint pytest browser
+OLDEST_PYTHON := $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
+supported = $(shell $(1) -c 'import sys; sys.exit(sys.version_info < tuple(map(int, "$(OLDEST_PYTHON)".split("."))))' \
+	2>/dev/null && echo yes)
+
+# A .venv whose Python is too old, or gone, is made anew.
+ifeq ($(call supported,$(BIN)/python),)
+ifeq ($(call supported,$(PYTHON)),)
+$(error tacitflow needs Python $(OLDEST_PYTHON) or newer, but $(PYTHON) is $(or $(filter 2.% 3.%,$(shell $(PYTHON) --version 2>&1 || true)),missing), so name another, as in 'make PYTHON=python$(OLDEST_PYTHON)')
+endif
+.PHONY: $(BIN)/pip
+endif
+
+.PHONY: install demo test check lint pytest quick-pytest browser oldest newest
 
 install: .venv/.installed
 
 demo: .venv/.installed
 	$(BIN)/python main.py -c configs/demo.json
 
-test: lint pytest
+# The two short passes need only an empty .venv, so they use the second core while pip fills it.
+test: lint pytest oldest newest
+
+check: lint quick-pytest
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -22,7 +39,13 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 
 pytest: .venv/.installed-dev browser
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal
+	$(PYTEST)
+
+quick-pytest: .venv/.installed-dev
+	$(PYTEST) -m "not slow"
+
+oldest newest: | $(BIN)/pip
+	@$(BIN)/python .ci/versions.py $@
 
 # The report's tests drive Chromium.
 browser:
@@ -31,12 +54,12 @@ browser:
 		|| echo "Chromium could not be installed, so the tests that need it will be skipped."
 
 $(BIN)/pip:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --clear .venv
 
 # On Linux, PyPI's torch brings gigabytes of CUDA. Without an NVIDIA GPU, try PyTorch's CPU build first.
-.venv/.installed: pyproject.toml | $(BIN)/pip
+.venv/.installed: pyproject.toml $(BIN)/pip
 	$(BIN)/python -m pip show --quiet torch 2>/dev/null || nvidia-smi -L >/dev/null 2>&1 \
-		|| $(PIP) --no-deps --retries 1 --index-url https://download.pytorch.org/whl/cpu '$(TORCH)' \
+		|| $(PIP) --no-deps --retries 1 --index-url https://download.pytorch.org/whl/cpu $(TORCH) \
 		|| echo "No CPU build of torch is to be had, so the standard one is installed."
 	$(PIP) --editable .
 	$(BIN)/python -c 'import tacitflow.cli, torch._dynamo, torch.distributed.fsdp'
