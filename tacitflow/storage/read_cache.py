@@ -8,9 +8,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import diskcache
 import tenacity
+from diskcache.core import MODE_BINARY
 
 from tacitflow import storage
 from tacitflow.storage.uploads import LONGEST_PAUSE
@@ -54,12 +56,25 @@ def _may_pass(error: BaseException) -> bool:
     return isinstance(error, InputError) and not isinstance(error.__cause__, LASTING)
 
 
+class _BytesOnly(diskcache.Disk):
+    """diskcache unpickles any row that asks for it, so whoever can write in the folder could run code here."""
+
+    def get(self, key: Any, raw: bool) -> Any:
+        return key
+
+    def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> Any:
+        """None counts as a miss, after which the row is replaced."""
+        return super().fetch(mode, filename, value, read) if mode == MODE_BINARY and filename else None
+
+
 @cache
 def _open(folder: str | None, limit: int) -> diskcache.Cache:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tacitflow")
     own = Path(folder or usual).expanduser() / socket.gethostname()  # SQLite cannot be shared between machines
     own.mkdir(0o700, parents=True, exist_ok=True)
-    return diskcache.Cache(own, size_limit=limit, eviction_policy="least-recently-used", disk_min_file_size=0)
+    return diskcache.Cache(
+        own, disk=_BytesOnly, size_limit=limit, eviction_policy="least-recently-used", disk_min_file_size=0
+    )
 
 
 active: ReadCache | None = None  # in this process
