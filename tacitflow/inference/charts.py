@@ -1,6 +1,5 @@
 """The report's curves, laid out for SVG."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -54,8 +53,7 @@ def _lay_out(title: str, curves: list[Curve]) -> Chart:
 
 def _ticks(low: float, high: float) -> list[float]:
     """Round numbers that enclose the range."""
-    rough = max(high - low, 1e-3 * abs(high), 1e-9) / 5
-    power = 10 ** math.floor(math.log10(rough))
-    step = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= rough)
-    first = math.floor(low / step)
-    return [step * count for count in range(first, max(math.ceil(high / step), first + 1) + 1)]
+    from matplotlib.ticker import MaxNLocator  # slow to import
+
+    high = max(high, low + 1e-3 * abs(low), low + 1e-9)  # closer ticks would have the same label
+    return list(MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high))
