@@ -49,7 +49,7 @@ def _ends(frame: np.ndarray) -> tuple[float, float, float, float]:
     if not finite.all():
         values = np.where(finite, values, np.median(values[finite]) if finite.any() else 0).astype(np.float32)
     smooth = cv2.medianBlur(np.ascontiguousarray(values), 3)
-    return values.min(), smooth.min(), smooth.max(), values.max()
+    return float(values.min()), float(smooth.min()), float(smooth.max()), float(values.max())
 
 
 def _shares(frame: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ def classical_segments(frame: np.ndarray) -> Segments:
     slope = cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)).sum(axis=2)
     colours, weights = cv2.cvtColor(small, cv2.COLOR_RGB2Lab) * (0.5, 1, 1), 1 / (slope**2 + FLAT**2)
     ids = numbered(_merged(_cells(small, slope), colours, weights))
-    ids = cv2.resize(ids, size, interpolation=cv2.INTER_NEAREST_EXACT)
+    ids = cv2.resize(ids, size, interpolation=cv2.INTER_NEAREST_EXACT).astype(np.int32)
 
     shares, keys = np.bincount(ids.ravel()) / ids.size, []
     for segment in np.flatnonzero((KEY_AREAS[0] <= shares) & (shares <= KEY_AREAS[1])):
