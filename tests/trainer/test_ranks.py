@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import pytest
@@ -34,8 +35,24 @@ def test_two_ranks_resume_exactly_after_one_is_killed(forked):
     whole = forked(*arguments).folder
     killed = forked(*arguments, "--set", "train.fault=kill", "--run-dir", "run")
     assert killed.code == 1
+    assert "process 1 terminated with signal SIGKILL. Go on with: " in killed.err.splitlines()[-1]
     resumed = forked(*PLUGIN, "--nproc", 2, "--resume", "run").folder
     assert_identical(checkpoint(resumed, 12), checkpoint(whole, 12))
+
+
+def test_ctrl_c_while_the_ranks_start_is_no_success(forked, tmp_path):
+    (tmp_path / "impatient.py").write_text(
+        "import contextlib, multiprocessing, os, signal, time\n"
+        "if parent := multiprocessing.parent_process():\n"
+        "    with contextlib.suppress(FileExistsError):\n"
+        "        os.mkdir('one rank is here')\n"
+        "        time.sleep(60)\n"
+        "    os.kill(parent.pid, signal.SIGINT)\n"
+        "    time.sleep(60)\n"
+    )
+    result = forked(*TINY, "--nproc", 2, "--plugin", "impatient")
+    assert result.code == 128 + signal.SIGINT
+    assert "Stopped before another step was saved. Go on with: " in result.err.splitlines()[-1]
 
 
 def test_all_ranks_skip_and_stop_together(process, tmp_path):

@@ -1,8 +1,13 @@
-"""Running a job as one rank, and as several that this process starts and watches."""
+"""Running a job as one rank, and as several that this process starts and watches.
+
+torch's elastic launcher wraps the same `start_processes`, and does not fit: its signal handlers kill the ranks after a
+fixed time, whether or not they have saved their step, and its agent listens on every network interface.
+"""
 
 import multiprocessing
 import os
 import pickle
+import signal
 import sys
 import tempfile
 import threading
@@ -69,28 +74,26 @@ def spawn(job: Job, device: torch.device, plugins: Sequence[str]) -> None:
             while not context.join(grace_period=GRACE):
                 pass
         except (ProcessExitedException, ProcessRaisedException) as failure:
-            raise _cause(failure, children, orders.folder, job, stop.number) from None
+            raise _cause(failure, orders.folder, job, stop.number) from None
         finally:
             for child in children:
                 child.kill()
 
 
-def _cause(
-    failure: Exception, children: Sequence[multiprocessing.Process], folder: Path, job: Job, asked: int
-) -> CommandError:
+def _cause(failure: Exception, folder: Path, job: Job, asked: int) -> CommandError:
     """The first error, since the other ranks then fail too. A rank that was killed could leave none."""
     errors = [pickle.loads(path.read_bytes()) for path in folder.glob("first error")]
     if errors and isinstance(errors[0], CommandError):
         return errors[0]
     if asked:
         return Interrupted(f"Stopped before another step was saved. {job.how_to_go_on}", asked)
-    codes = [child.exitcode or 0 for child in children]
-    if min(codes) < 0 and (not errors or (isinstance(failure, ProcessExitedException) and failure.exit_code < 0)):
+    if isinstance(failure, ProcessExitedException) and (failure.exit_code < 0 or not errors):
         return TrainingStopped(f"Training ended early, as {failure}. {job.how_to_go_on}")
     return TrainingStopped(f"Training ended early, as {errors[0] if errors else failure}\n{job.how_to_go_on}")
 
 
 def _child(rank: int, orders: _Orders) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # torch would take a KeyboardInterrupt for a rank's success
     threading.Thread(target=_end_with_parent, daemon=True).start()
     torch.set_num_threads(orders.threads)
     import_plugins(orders.plugins)
