@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from tacitflow.augment.appearance import degrade
-from tacitflow.config.augmentation import CollageConfig
 from tacitflow.datasets.sources.catalog import find_sets
 from tacitflow.datasets.synthetic.scenes import Scenes, ScenesConfig
 from tacitflow.footage.dis import dis_flow
@@ -14,7 +13,7 @@ from tacitflow.formats.frames import to_array, to_tensor
 from tacitflow.inference.estimator import Estimate
 from tacitflow.inference.evaluate import read_example
 from tacitflow.inference.pictures import to_bytes
-from tacitflow.methods.collage import compose
+from tacitflow.methods.collage import CollageConfig, compose
 from tacitflow.utils.randomness import keyed_rng
 
 Labelled = tuple[np.ndarray, np.ndarray, np.ndarray]  # two frames and their true flow

@@ -18,6 +18,8 @@ from tacitflow.datasets.pairs import FilePair
 from tacitflow.datasets.sources.catalog import find_sets
 from tacitflow.datasets.synthetic.scenes import Scenes, ScenesConfig
 from tacitflow.formats.frames import Size
+from tacitflow.methods.key_objects import KeyObjects, cut_out
+from tacitflow.methods.selection import StageMethods
 from tacitflow.models.network import get_model
 from tacitflow.ops.kernels import prepare_kernels
 from tacitflow.ops.reference import reference_ops
@@ -69,7 +71,9 @@ def training(setup: Setup) -> Callable[[], Work]:
     if setup.size:
         config = replace(config, data=config.data.model_copy(update={"train_shape": None}))
     scenes = Scenes(ScenesConfig(size=KITTI_SIZE if config.data.crop else size), "benchmark", setup.batch)
-    batch = next(Draws(scenes, replace(phase, config=config), size).batches(phase.steps[-1:], ranks))
+    methods = StageMethods(config)
+    draws = Draws(scenes, replace(phase, config=config), size, needs=methods.needs, loaders=methods.loaders)
+    batch = next(draws.batches(phase.steps[-1:], ranks))
     batch = _with_stripes(batch, setup.segments).to(ranks.device)
     torch.manual_seed(0)
     model = get_model(config.model)
@@ -81,9 +85,9 @@ def training(setup: Setup) -> Callable[[], Work]:
         adapt_forward(model.to(ranks.device), config.train, ranks.device, trace)
         trainer, stepper = get_trainer(model, config), Stepper(Layout(model, ranks, config.parallel, trace))
         tune(optimizer := trainer.make_optimizer(), phase, phase.steps.start)
-        if config.train.pastes:
-            found = trainer.found_objects(batch, torch.ones_like(batch.first[:, :2])).values()
-            trainer.cache.add([*found] * config.train.key_obj_cache, config.train.key_obj_cache)
+        if isinstance(pasting := trainer.stage_methods.active.get("key_objects"), KeyObjects):
+            found = cut_out(batch.first[0], torch.ones_like(batch.first[0, :2]), batch.extras[pasting.name][0] > 0)
+            pasting.cache = [found] * pasting.config.cache_size
         return lambda: stepper.step(trainer, optimizer, batch)[0].loss
 
     return start
@@ -96,8 +100,8 @@ def _with_stripes(batch: Batch, count: int) -> Batch:
         batch = replace(
             batch, segments=(torch.arange(width) * count // width + 1).expand_as(batch.segments).contiguous()
         )
-    if batch.objects is not None:
-        batch.objects[..., height // 3 : 2 * height // 3, width // 3 : width // 2] = True
+    if (masks := batch.extras.get("key_objects")) is not None:
+        masks[..., height // 3 : 2 * height // 3, width // 3 : width // 2] = True
     return batch
 
 

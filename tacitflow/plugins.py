@@ -1,12 +1,14 @@
 """What a `--plugin` module builds on. docs/extending.md has the contracts."""
 
-from tacitflow.augment.views import View
-from tacitflow.config.registry import DATASETS, LOSSES, MODELS, TRAINERS
-from tacitflow.config.schema import DataConfig, LossConfig, ModelConfig, TrainConfig
+from tacitflow.augment.views import View, crop_view
+from tacitflow.config.aliases import FlatTrainConfig as TrainConfig
+from tacitflow.config.registry import DATASETS, LOSSES, METHODS, MODELS, TRAINERS
+from tacitflow.config.schema import DataConfig, LossConfig, MethodConfig, ModelConfig
 from tacitflow.datasets.loading.batches import Batch
 from tacitflow.datasets.pairs import FilePair, Truth
 from tacitflow.datasets.sets import Data, PairSet
 from tacitflow.losses.objective import Context, Verdict
+from tacitflow.methods.method import Method
 from tacitflow.models.network import Flows
 from tacitflow.ops.image.warp import warp
 from tacitflow.trainer.staged import Outcome, StagedTrainer
@@ -14,6 +16,7 @@ from tacitflow.utils.errors import InputError
 
 register_dataset = DATASETS.register
 register_loss = LOSSES.register
+register_method = METHODS.register
 register_model = MODELS.register
 register_trainer = TRAINERS.register
 
@@ -26,6 +29,8 @@ __all__ = [
     "Flows",
     "InputError",
     "LossConfig",
+    "Method",
+    "MethodConfig",
     "ModelConfig",
     "Outcome",
     "PairSet",
@@ -34,8 +39,10 @@ __all__ = [
     "Truth",
     "Verdict",
     "View",
+    "crop_view",
     "register_dataset",
     "register_loss",
+    "register_method",
     "register_model",
     "register_trainer",
     "warp",

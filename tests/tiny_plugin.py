@@ -97,7 +97,10 @@ ONCE = {
 @plugins.register_trainer("faulty", FaultyConfig)
 class Faulty(plugins.StagedTrainer):
     def losses(self, batch):
-        outcome, train = super().losses(batch), self.config.train
+        train = self.config.train
+        if train.fault.endswith("_flow"):
+            self.model.offset = float(train.fault.removesuffix("_flow")) if batch.step + 1 in train.fault_steps else 0
+        outcome = super().losses(batch)
         if batch.step + 1 in train.fault_steps and train.fault_slot in batch.slots:
             marker = Path(f"struck_at_{batch.step + 1}")
             if train.fault in ONCE and not marker.exists():

@@ -1,4 +1,4 @@
-"""Random motions of the plane that can be undone exactly, for the layers of a collage."""
+"""Random motions of the plane that can be undone exactly."""
 
 from typing import NamedTuple
 

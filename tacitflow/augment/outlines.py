@@ -1,4 +1,4 @@
-"""Random shapes for the cut-outs of a collage."""
+"""Random shapes for cut-outs."""
 
 import cv2
 import numpy as np

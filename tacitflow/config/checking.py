@@ -1,21 +1,21 @@
 """From layers to a typed config, with a message that names the file and the key of the first mistake."""
 
 import json
-import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeVar, get_args
 
 from pydantic import NonNegativeInt, ValidationError
 from pydantic_core import ErrorDetails
 
+from tacitflow.config.aliases import FLAT_KEYS, flat_defaults, in_flat_keys, translate
 from tacitflow.config.layers import Layer, flatten, merge
-from tacitflow.config.registry import TRAINERS, TYPED_SECTIONS
-from tacitflow.config.schema import ParallelConfig
+from tacitflow.config.registry import METHODS, TRAINERS, TYPED_SECTIONS
+from tacitflow.config.schema import STAGE_KEY, MethodConfig, ParallelConfig, TrainConfig
 from tacitflow.config.section import Section
 from tacitflow.config.stages import Config, Stage
 from tacitflow.utils.errors import InputError, suggest
 
-STAGE_KEY = re.compile(r"stage\d+")
 FIXED_FOR_THE_RUN = (
     *("epoch_num", "epoch_size", "minutes", "batch_size"),
     *("workers", "optim", "optim_params", "ema", "pretrained_model", "validate_first"),
@@ -32,6 +32,7 @@ class _Outline(Section):
     data: dict[str, Any]
     model: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
     loss: dict[str, Any] = {}  # noqa: RUF012
+    methods: dict[str, Any] = {}  # noqa: RUF012
     train: dict[str, Any] = {}  # noqa: RUF012
     parallel: ParallelConfig = ParallelConfig()
 
@@ -39,6 +40,7 @@ class _Outline(Section):
 class _StageOutline(Section):
     epoch: NonNegativeInt
     loss: dict[str, Any] | None = None
+    methods: dict[str, Any] | None = None
     train: dict[str, Any] | None = None
 
 
@@ -46,10 +48,13 @@ class _Mistake(Exception):
     def __init__(self, key: Key, complaint: str) -> None:
         self.key, self.complaint = key, complaint
 
-    def report(self, layers: Sequence[Layer]) -> InputError:
-        """Blame the last layer that has the key, or the most of it."""
-        source = max(reversed(layers), key=lambda layer: self._depth_in(layer.values)).source
-        return InputError(f"{source}: {'.'.join(map(str, self.key))}: {self.complaint}")
+    def report(self, layers: Sequence[Layer], written: Sequence[Layer]) -> InputError:
+        """Blame the last layer that has the key, or the most of it. `written` has the layers before translation."""
+        place = max(reversed(range(len(layers))), key=lambda place: self._depth_in(layers[place].values))
+        message = f"{'.'.join(map(str, self.key))}: {self.complaint}"
+        return InputError(
+            f"{layers[place].source}: {message if layers[place] == written[place] else in_flat_keys(message)}"
+        )
 
     def _depth_in(self, values: Any) -> int:
         for depth, part in enumerate(self.key):
@@ -61,19 +66,28 @@ class _Mistake(Exception):
         return len(self.key)
 
 
-def check_config(layers: Sequence[Layer]) -> Config:
+def check_config(written: Sequence[Layer]) -> Config:
+    layers = translated(written)
     try:
-        return _config(flatten(layers))
+        return replace(_config(flatten(layers)), has_flat_keys=layers != list(written))
     except _Mistake as mistake:
-        raise mistake.report(layers) from None
+        raise mistake.report(layers, written) from None
 
 
 def check_section(name: str, values: dict[str, Any], source: str) -> Any:
     """One `data`, `model` or `loss` section on its own."""
+    layers = translated([Layer(source, {name: values})])
     try:
-        return _typed(name, values, (name,))
+        return _typed(name, layers[0].values[name], (name,))
     except _Mistake as mistake:
-        raise mistake.report([Layer(source, {})]) from None
+        raise mistake.report(layers, layers) from None
+
+
+def translated(layers: Sequence[Layer]) -> list[Layer]:
+    """With every key under today's name."""
+    model = flatten(layers).get("model")
+    model_type = model.get("type") if isinstance(model, dict) else None
+    return [Layer(layer.source, translate(layer.values, model_type, layer.source)) for layer in layers]
 
 
 def _config(values: dict[str, Any]) -> Config:
@@ -81,36 +95,55 @@ def _config(values: dict[str, Any]) -> Config:
     if outline.trainer not in TRAINERS.schemas:
         raise _Mistake(("trainer",), TRAINERS.complaint(outline.trainer))
     schema: Any = TRAINERS.schemas[outline.trainer]
+    defaults = translate({"train": flat_defaults(schema)}, None, outline.trainer).get("methods", {})
     train = {key: value for key, value in outline.train.items() if not STAGE_KEY.fullmatch(key)}
+    base = {"loss": outline.loss, "methods": merge(defaults, outline.methods), "train": train}
     return Config(
-        seed=outline.seed,
-        trainer=outline.trainer,
-        data=_typed("data", outline.data, ("data",)),
-        model=_typed("model", outline.model, ("model",)),
-        loss=_typed("loss", outline.loss, ("loss",)),
-        train=_validate(schema, train, ("train",)),
-        parallel=outline.parallel,
-        stages=_stages(outline, train, schema),
+        outline.seed,
+        outline.trainer,
+        _typed("data", outline.data, ("data",)),
+        _typed("model", outline.model, ("model",)),
+        *_staged_sections(base, schema, ()),
+        outline.parallel,
+        _stages(outline, base, schema),
     )
 
 
-def _stages(outline: _Outline, train: dict[str, Any], schema: Any) -> tuple[Stage, ...]:
+def _stages(outline: _Outline, state: dict[str, Any], schema: type[TrainConfig]) -> tuple[Stage, ...]:
     written = {
         name: _validate(_StageOutline, values, ("train", name))
         for name, values in outline.train.items()
         if STAGE_KEY.fullmatch(name) and values is not None
     }
-    stages, state = [], {"loss": outline.loss, "train": train}
+    stages = []
     for name in sorted(written, key=lambda name: (written[name].epoch, int(name.removeprefix("stage")))):
-        overlay = {"loss": written[name].loss or {}, "train": written[name].train or {}}
+        overlay = {section: getattr(written[name], section) or {} for section in state}
         state = merge(state, overlay)
         for key in FIXED_FOR_THE_RUN:
             if key in overlay["train"]:
                 raise _Mistake(("train", name, "train", key), "a stage cannot change this; set it under train.")
-        loss = _typed("loss", state["loss"], ("train", name, "loss"))
-        settings = _validate(schema, state["train"], ("train", name, "train"))
-        stages.append(Stage(name, written[name].epoch, overlay, loss, settings))
+        stages.append(Stage(name, written[name].epoch, overlay, *_staged_sections(state, schema, ("train", name))))
     return tuple(stages)
+
+
+def _staged_sections(
+    values: dict[str, Any], schema: type[TrainConfig], key: Key
+) -> tuple[Any, dict[str, MethodConfig], TrainConfig]:
+    """The sections that a stage can change: `loss`, `methods` and `train`."""
+    loss, methods = _typed("loss", values["loss"], (*key, "loss")), _methods(values["methods"], (*key, "methods"))
+    return loss, methods, _validate(schema, values["train"], (*key, "train"), methods)
+
+
+def _methods(values: dict[str, Any], key: Key) -> dict[str, MethodConfig]:
+    """In the order of their registration, whatever the config's."""
+    if unknown := [name for name in values if name not in METHODS.schemas]:
+        raise _Mistake((*key, unknown[0]), METHODS.complaint(unknown[0]))
+    schemas: dict[str, Any] = METHODS.schemas
+    return {
+        name: _validate(schema, values.get(name, {}), (*key, name))
+        for name, schema in schemas.items()
+        if schema.always or values.get(name) is not None
+    }
 
 
 def _typed(name: str, values: dict[str, Any], key: Key) -> Any:
@@ -123,9 +156,10 @@ def _typed(name: str, values: dict[str, Any], key: Key) -> Any:
     return _validate(registry.schemas[str(values["type"])], values, key)
 
 
-def _validate(schema: type[Schema], values: Any, key: Key) -> Schema:
+def _validate(schema: type[Schema], values: Any, key: Key, context: Any = None) -> Schema:
     try:
-        return schema.model_validate_json(json.dumps(values))  # as JSON, so that a list may stand for a tuple
+        # As JSON, so that a list may stand for a tuple.
+        return schema.model_validate_json(json.dumps(values), context=context)
     except ValidationError as error:
         # A misspelt key also makes the right one missing; the misspelling is the cause.
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
@@ -139,7 +173,8 @@ def _complaint(schema: type[Section], problem: ErrorDetails, key: Key) -> str:
         case "extra_forbidden":
             place = (*key, *problem["loc"][:-1])
             unlisted = ["base_configs"] if not place else ["stage1", "stage2"] if place == ("train",) else []
-            known = [*_keys_at(schema, problem["loc"][:-1]), *unlisted]
+            unlisted += list(FLAT_KEYS) if place[-1:] == ("train",) else []
+            known = {*_keys_at(schema, problem["loc"][:-1]), *unlisted}
             return f"there is no such key; {suggest(str(problem['loc'][-1]), known)}"
         case "missing":
             return "a value is required here."

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tacitflow.config.schema import DataConfig, LossConfig, ModelConfig, TrainConfig
+from tacitflow.config.aliases import FlatTrainConfig
+from tacitflow.config.schema import DataConfig, LossConfig, MethodConfig, ModelConfig
 from tacitflow.config.section import Section
 from tacitflow.utils.errors import InputError, suggest
 
@@ -40,5 +41,6 @@ class Registry:
 DATASETS = Registry("data set", DataConfig)
 MODELS = Registry("model", ModelConfig, "pwclite")
 LOSSES = Registry("loss", LossConfig, "unflow")
-TRAINERS = Registry("trainer", TrainConfig)
+METHODS = Registry("method", MethodConfig)
+TRAINERS = Registry("trainer", FlatTrainConfig)
 TYPED_SECTIONS = {"data": DATASETS, "model": MODELS, "loss": LOSSES}

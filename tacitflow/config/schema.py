@@ -1,6 +1,8 @@
 """The keys that all types of a section share. A registered type adds its own in a subclass, beside its code."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field, field_validator, model_validator
@@ -9,19 +11,15 @@ from pydantic import NonNegativeInt as Count
 from pydantic import PositiveFloat as Positive
 from pydantic import PositiveInt as Steps
 
-from tacitflow.config.augmentation import (
-    AffineConfig,
-    AppearanceConfig,
-    CollageConfig,
-    GeometryConfig,
-    MultiFrameConfig,
-    SelfSupervisionConfig,
-)
+from tacitflow.config.augmentation import AppearanceConfig, GeometryConfig
 from tacitflow.config.schedules import SchedulerConfig
 from tacitflow.config.section import Decay, Section, Shape, Share
 from tacitflow.utils.errors import suggest
 
-Need = Literal["segments", "objects", "uncropped", "labels"]  # what a batch may hold beside its frames
+# What a stage may ask of the data beside the frames: segment ids, object masks, uncropped frames and pseudo-labels.
+Need = Literal["segments", "objects", "uncropped", "labels"]
+
+STAGE_KEY = re.compile(r"stage\d+")
 
 CLASSICAL, SAM = "classical", "sam"  # the kinds of segmenter
 
@@ -38,7 +36,7 @@ class ModelConfig(Section):
 
     free_keys: ClassVar[tuple[str, ...]] = ()  # those that may differ from the ones that weights were made with
     inherited_keys: ClassVar[tuple[str, ...]] = ()  # those that a run takes over from the weights that it starts with
-    optional_parts: ClassVar[tuple[str, ...]] = ()  # prefixes of the tensors that weights may lack
+    optional_parts: ClassVar[Mapping[str, str]] = {}  # the key that switches each on, and the prefix of its tensors
 
     @property
     def needs_segments(self) -> bool:
@@ -56,6 +54,10 @@ class LossConfig(Section):
     def debug_keys(self) -> dict[str, Any]:
         """What `--DEBUG` must set for every term to fire within a few steps."""
         return {}
+
+
+class MethodConfig(Section):
+    always: ClassVar[bool] = False  # every stage has the method, even if its config does not name it
 
 
 class DataConfig(Section):
@@ -108,25 +110,6 @@ class TrainConfig(Section):
     max_grad_norm: Positive = 10.0
     ema: Decay = 0.0
 
-    split_noise: bool = False
-    augment_input: bool = False
-    run_atst: bool = False
-    run_st: bool = False
-    st_cfg: AffineConfig = AffineConfig()
-    mask_st: bool = True
-    run_ot: bool = False
-    ot_size: Shape | None = None
-    collage: CollageConfig | None = None
-    w_ar: Weight = 0.02
-    ar_eps: Weight = 0.0
-    ar_q: Positive = 1.0
-    key_obj_aug: bool = False
-    key_obj_count: Annotated[int, Field(ge=0, le=100)] = 3
-    key_obj_cache: Annotated[int, Field(ge=1, le=10_000)] = 100
-    w_uncertainty: Weight = 0.005
-    self_supervision: SelfSupervisionConfig | None = None
-    multi_frame: MultiFrameConfig | None = None
-
     val_epoch_size: Steps = 5
     valid_size: Count = 0
     validate_first: bool = False
@@ -137,14 +120,6 @@ class TrainConfig(Section):
     max_bad_steps: Steps = 20
     max_unreadable: Share = 0.1
     store_timeout: Positive = 600.0  # seconds
-
-    @property
-    def pastes(self) -> bool:
-        return bool(self.key_obj_aug and self.key_obj_count and self.w_ar)
-
-    @property
-    def has_lessons(self) -> bool:
-        return bool(self.w_ar and (self.run_atst or self.run_ot or self.pastes))
 
     @field_validator("optim")
     @classmethod
@@ -159,12 +134,6 @@ class TrainConfig(Section):
         if "lr" in params:
             raise ValueError("the rate is train.lr, or the scheduler's")
         return params
-
-    @model_validator(mode="after")
-    def _crop_has_a_size(self) -> Self:
-        if self.run_ot and self.ot_size is None:
-            raise ValueError("run_ot is on, so ot_size must give the size of its crop")
-        return self
 
 
 class ParallelConfig(Section):

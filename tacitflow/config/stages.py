@@ -1,10 +1,12 @@
 """A whole checked config, and what it prescribes at each step: the stage and the train set."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
-from tacitflow.config.schema import DataConfig, LossConfig, ModelConfig, Need, ParallelConfig, TrainConfig
+from tacitflow.config.aliases import FLAT_KEYS, in_flat_keys
+from tacitflow.config.schema import DataConfig, LossConfig, MethodConfig, ModelConfig, ParallelConfig, TrainConfig
 from tacitflow.utils.errors import InputError
 
 ENDLESS = 10**9  # steps in an epoch that is measured in time
@@ -14,8 +16,9 @@ ENDLESS = 10**9  # steps in an epoch that is measured in time
 class Stage:
     name: str
     epoch: int
-    overlay: dict[str, Any]  # its `loss` and `train` objects, as written
+    overlay: dict[str, Any]  # its `loss`, `methods` and `train` objects, as written
     loss: LossConfig  # with this and all earlier stages laid over
+    methods: Mapping[str, MethodConfig]
     train: TrainConfig
 
 
@@ -26,9 +29,11 @@ class Config:
     data: DataConfig
     model: ModelConfig
     loss: LossConfig
+    methods: Mapping[str, MethodConfig]  # in the order of a step
     train: TrainConfig
     parallel: ParallelConfig
     stages: tuple[Stage, ...] = ()  # by epoch
+    has_flat_keys: bool = field(default=False, compare=False)  # as it was written
 
     @property
     def epoch_size(self) -> int:
@@ -38,13 +43,14 @@ class Config:
     def total_steps(self) -> int:
         return self.train.epoch_num * self.epoch_size
 
-    @property
-    def needs(self) -> set[Need]:
-        """What a step's batch must hold beside its frames."""
-        needs: set[Need] = {"segments"} if self.model.needs_segments else set()
-        if self.train.multi_frame:
-            return needs | {"labels"}
-        return needs | self.loss.needs | ({"objects"} if self.train.pastes else set())
+    def in_stage(self, stage: Stage | None) -> "Config":
+        """With that stage laid over, and no further ones."""
+        laid = replace(self, loss=stage.loss, methods=stage.methods, train=stage.train) if stage else self
+        return replace(laid, stages=())
+
+    def in_own_keys(self, message: str) -> str:
+        """A message about this config, with its keys named as the user wrote them."""
+        return in_flat_keys(message) if self.has_flat_keys else message
 
     def position(self, step: int, seconds: float) -> int:
         """How far along its schedule a run is, out of `total_steps`. With `train.minutes`, time is what counts."""
@@ -54,10 +60,16 @@ class Config:
 
     def to_dict(self) -> dict[str, Any]:
         """Every key with its value, in the layout of a config file."""
-        names = ("data", "model", "loss", "train", "parallel")
-        sections = {name: getattr(self, name).model_dump(mode="json") for name in names}
+        sections = {name: getattr(self, name).model_dump(mode="json") for name in ("data", "model", "loss")}
+        sections["methods"] = {name: section.model_dump(mode="json") for name, section in self.methods.items()}
+        sections["train"] = self.train.model_dump(mode="json", exclude=set(FLAT_KEYS))
         sections["train"] |= {stage.name: {"epoch": stage.epoch, **stage.overlay} for stage in self.stages}
-        return {"seed": self.seed, "trainer": self.trainer, **sections}
+        return {
+            "seed": self.seed,
+            "trainer": self.trainer,
+            **sections,
+            "parallel": self.parallel.model_dump(mode="json"),
+        }
 
 
 @dataclass(frozen=True)
@@ -94,10 +106,8 @@ def plan_phases(config: Config) -> list[Phase]:
     for first, end in pairwise([*sorted(epoch for epoch in changes if epoch < epochs), epochs]):
         place = max(place for place, start in starts.items() if start <= first)
         set_end = min([epochs, *(start for start in starts.values() if start > first)])
-        name, staged = "base", replace(config, stages=())
-        for stage in config.stages:
-            if stage.epoch <= first:
-                name, staged = stage.name, replace(staged, loss=stage.loss, train=stage.train)
+        stage = next((stage for stage in reversed(config.stages) if stage.epoch <= first), None)
+        name, staged = stage.name if stage else "base", config.in_stage(stage)
         steps, set_steps = range(first * size, end * size), range(starts[place] * size, set_end * size)
         scheduled = place == max(starts) or staged.train.schedule_every_set
         phases.append(Phase(steps, name, staged, place, set_steps, scheduled))

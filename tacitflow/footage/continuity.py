@@ -9,7 +9,7 @@ import numpy as np
 from tacitflow.footage.dis import dis_flow
 
 THUMBNAIL = 160  # px on the longer side
-AROUND = 4  # steps on each side that a step is judged against
+AROUND = 4  # steps on each side that a step is compared with
 REPEAT = 0.2  # of the change on both sides; lossy coding keeps a repeat from being exact
 CUT = 1.8  # times the usual misfit
 SMALLEST_CUT = 0.35

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tacitflow.utils.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER_KEY = "tacitflow"
 _HEADER_LENGTH = struct.Struct("<Q")
 _BLANK = b"0" * 64  # stands in the checksum's place while it is taken

@@ -1,4 +1,4 @@
-"""The cost of a self-teaching pass (Liu et al., CVPR 2020)."""
+"""Distances between a network's estimates, its answer first, and a teacher's flow, where that is known."""
 
 from collections.abc import Sequence
 
@@ -10,16 +10,19 @@ from tacitflow.losses.objective import sample_mean
 from tacitflow.ops.image.warp import resize_flow
 
 
-def self_teaching_term(flow: Tensor, target: Tensor, visible: Tensor, eps: float, power: float) -> Tensor:
-    """How far the flow on a harder view is from the first pass's, where that could see; N values."""
-    distance = ((flow - target).abs() + eps) ** power
-    return sample_mean(distance * visible) / (sample_mean(visible) + 1e-7)
+def self_teaching_term(
+    estimates: Sequence[Tensor], target: Tensor, known: Tensor, eps: float = 0, power: float = 1
+) -> Tensor:
+    """ARFlow's robust L1 distance (Liu et al., CVPR 2020), of the answer alone; N values."""
+    distance = ((estimates[0] - target).abs() + eps) ** power
+    return sample_mean(distance * known) / (sample_mean(known) + 1e-7)
 
 
 def every_estimate_term(estimates: Sequence[Tensor], target: Tensor, known: Tensor) -> Tensor:
     """The end-point error of each of a network's estimates, in its own pixels, where the target is known; N values.
 
-    The first estimate counts most. Large errors count less than in proportion, as a small pass cannot mend them.
+    The second estimate counts twice as much as each other one. Large errors count less than in proportion,
+    as one pass cannot mend them.
     """
     total = target.new_zeros(len(target))
     both, pooled = torch.cat([target, known], dim=1), None
@@ -39,12 +42,3 @@ def sequence_term(estimates: Sequence[Tensor], target: Tensor, known: Tensor, ga
     distances = [((resize_flow(flow, size) - target).square() + 1e-6).sqrt() for flow in estimates]
     terms = [gamma**place * sample_mean(distance * known) for place, distance in enumerate(distances)]
     return torch.stack(terms).sum(0) / (sample_mean(known) + 1e-7)
-
-
-def uncertainty_term(flow: Tensor, scale: Tensor, target: Tensor, visible: Tensor) -> Tensor:
-    """How unlikely a pass's error is under a Laplace distribution of that scale; N values. It leaves the flow alone.
-
-    After U2Flow (Sun et al., CVPR 2026). It is least where the scale is the mean error of a component.
-    """
-    surprise = (flow.detach() - target).abs() / scale + scale.log()
-    return sample_mean(surprise * visible) / (sample_mean(visible) + 1e-7)

@@ -1,17 +1,36 @@
-"""UnSAMFlow's key objects: cut out of one step's frames, and pasted, in motion, into later ones."""
+"""UnSAMFlow (Yuan et al., CVPR 2024): objects are cut out of one step's frames, and pasted, in motion, into later ones.
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+They hide pixels whose flow the first pass has seen, so the self-teaching pass learns flow under realistic occlusion.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from tacitflow.augment.views import View
+from tacitflow.config.registry import METHODS
+from tacitflow.config.schema import MethodConfig, Need
+from tacitflow.datasets.loading.batches import Batch, Sample
+from tacitflow.formats.frames import Size
+from tacitflow.methods.method import Student
+from tacitflow.methods.step import Step, Terms
+from tacitflow.methods.transforms import Occluder
 from tacitflow.ops.image.warp import pixel_grid, sample
 
+SMALLEST_OBJECT = 0.005  # of the frame
 SPEEDS = (0.8, 1.5)  # times an object's own
+
+
+class KeyObjectsConfig(MethodConfig):
+    paste: bool = False
+    count: Annotated[int, Field(ge=0, le=100)] = 3  # into each sample
+    cache_size: Annotated[int, Field(ge=1, le=10_000)] = 100
+
+    always: ClassVar = True
 
 
 class KeyObject(NamedTuple):
@@ -21,26 +40,60 @@ class KeyObject(NamedTuple):
     place: np.ndarray  # the box's left and top, and the mean u and v
 
 
-@dataclass
-class ObjectCache:
-    """The latest objects of the global batches, oldest first. It is the same on every rank."""
+@METHODS.register("key_objects", KeyObjectsConfig)
+class KeyObjects(Occluder):
+    config: KeyObjectsConfig
+    cache: Sequence[KeyObject] = ()  # the latest objects of the global batches, oldest first
 
-    entries: list[KeyObject] = field(default_factory=list)
+    channels = 1
+    term = "objects"
 
-    def add(self, found: Iterable[KeyObject], size: int) -> None:
-        self.entries = [*self.entries, *found][-size:]
+    @property
+    def active(self) -> bool:
+        return self.config.paste and self.config.count > 0 and super().active
 
-    def tensors(self) -> dict[str, Tensor]:
+    @property
+    def needs(self) -> set[Need]:
+        return {"objects"}
+
+    @property
+    def count(self) -> int:
+        """None are pasted until the cache is full."""
+        return self.config.count if len(self.cache) >= self.config.cache_size else 0
+
+    def debug_keys(self, frame_size: Size | None) -> dict[str, Any]:
+        return {"cache_size": 1} if self.config.paste else {}
+
+    def load(self, sample: Sample) -> np.ndarray:
+        """The mask of one of frame 1's objects, or an empty one."""
+        masks = [mask for mask in sample.object_masks() if mask.mean() >= SMALLEST_OBJECT]
+        return (masks[sample.rng.integers(len(masks))] if masks else np.zeros(sample.size, bool))[None]
+
+    def occlude(self, view: View, batch: Batch) -> View:
+        return paste_objects(view, self.cache, self.count, batch.rngs("objects"))
+
+    def terms(self, step: Step) -> Terms:
+        """It has no term of its own: it finds the objects for later steps."""
+        frames, masks = step.changed_appearance(step.pair, "appearance")[0], step.batch.extras[self.name] > 0
+        samples = zip(frames, step.flow, masks, strict=True)
+        step.share(self.name, [cut_out(frame, flow, mask) if mask.any() else None for frame, flow, mask in samples])
+        step.counts["objects"] = step.flow.new_full([len(frames)], self.count)
+        return {}
+
+    def update(self, student: Student, shared: Sequence[KeyObject | None]) -> None:
+        if found := [each for each in shared if each is not None]:
+            self.cache = [*self.cache, *found][-self.config.cache_size :]
+
+    def state(self) -> dict[str, Tensor]:
         return {
             f"{number}/{name}": torch.from_numpy(part)
-            for number, entry in enumerate(self.entries)
+            for number, entry in enumerate(self.cache)
             for name, part in entry._asdict().items()
         }
 
-    @classmethod
-    def of(cls, tensors: dict[str, Tensor]) -> "ObjectCache":
+    def load_state(self, tensors: dict[str, Tensor]) -> None:
         numbers = range(len(tensors) // len(KeyObject._fields))
-        return cls([KeyObject(*(tensors[f"{n}/{name}"].numpy() for name in KeyObject._fields)) for n in numbers])
+        self.cache = [KeyObject(*(tensors[f"{n}/{name}"].numpy() for name in KeyObject._fields)) for n in numbers]
 
 
 def cut_out(frame: Tensor, flow: Tensor, mask: Tensor) -> KeyObject:

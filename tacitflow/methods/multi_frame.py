@@ -1,16 +1,78 @@
-"""SMURF's multi-frame labels: the flow of a pixel that the next frame hides, from its motion since the last."""
+"""SMURF's multi-frame labels (Stone et al., CVPR 2021): a stage that trains on the model's own, completed flow.
+
+The flow of a pixel that the next frame hides is predicted from its motion since the frame before.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from tacitflow.config.augmentation import MultiFrameConfig
-from tacitflow.formats.frames import to_array, to_tensor
+from tacitflow.augment.views import View
+from tacitflow.config.registry import METHODS
+from tacitflow.config.schema import MethodConfig, Need
+from tacitflow.config.section import Share
+from tacitflow.datasets.clip_pairs import ClipPair
+from tacitflow.datasets.pairs import FilePair, Pair, listed
+from tacitflow.datasets.sets import PairSet
+from tacitflow.formats.frames import Size, to_array, to_tensor
 from tacitflow.losses.occlusion import stays_in_view, unless_collapsed
+from tacitflow.losses.self_teaching import sequence_term
+from tacitflow.methods.method import Method, PairFlows
+from tacitflow.methods.step import Step, Terms
+from tacitflow.models.network import Flows
 from tacitflow.ops.image.warp import pixel_grid
+from tacitflow.utils.errors import InputError
 
 WIDTH = 16
 RATE, LAST_RATE = 0.01, 1e-4
+
+
+class MultiFrameConfig(MethodConfig):
+    fit_steps: PositiveInt = 2000
+    min_visibility: Share = 0.0
+    gamma: Share = 0.8
+
+
+@METHODS.register("multi_frame", MultiFrameConfig)
+class MultiFrame(Method):
+    config: MultiFrameConfig
+
+    exclusive = True
+
+    @property
+    def needs(self) -> set[Need]:
+        return {"labels"}
+
+    def debug_keys(self, frame_size: Size | None) -> dict[str, Any]:
+        return {"fit_steps": 5, "min_visibility": 0.1}
+
+    def labeller(self, pairs: PairSet, flows_of: PairFlows, device: torch.device) -> Callable[[Pair], np.ndarray]:
+        before = {ends[1]: pair for pair in listed(pairs.pairs) if (ends := _ends(pair))}
+
+        def label(pair: Pair) -> np.ndarray:
+            onward, back, ends = flows_of(pair), None, _ends(pair)
+            if ends and ends[0] in before:
+                with suppress(InputError):  # an unreadable frame is as good as none
+                    back = flows_of(before[ends[0]])[::-1]
+            return label_flow(onward, back, self.config, device)
+
+        return label
+
+    def terms(self, step: Step) -> Terms:
+        assert step.batch.labels is not None
+        (first, second), (labels, known) = step.inputs, step.batch.labels.split((2, 1), dim=1)
+        view = View(first, second, labels, known, step.batch.segments)
+        return {"labels": step.teach(view, partial(sequence_term, gamma=self.config.gamma))}
+
+    def after_pass(self, step: Step, answer: Flows, view: View) -> None:
+        """Its only pass is the step's first."""
+        step.flows, step.visible, step.scored = answer, view.visible, view.visible
 
 
 def label_flow(
@@ -30,12 +92,12 @@ def label_flow(
     if back:
         past, remembered = seen(back)
         if (known & remembered).any():
-            flow = torch.where(known, flow, _foreseen(past, flow, known & remembered, config.fit_steps))
+            flow = torch.where(known, flow, _predicted(past, flow, known & remembered, config.fit_steps))
             known = known | remembered
     return to_array(torch.where(known, flow, torch.nan)[0])
 
 
-def _foreseen(past: Tensor, flow: Tensor, shown: Tensor, steps: int) -> Tensor:
+def _predicted(past: Tensor, flow: Tensor, shown: Tensor, steps: int) -> Tensor:
     """A tiny network's guess from `past`, fitted to `flow` where that is `shown`. It starts at steady motion."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -60,3 +122,10 @@ def _foreseen(past: Tensor, flow: Tensor, shown: Tensor, steps: int) -> Tensor:
 def _zero(layer: nn.Module) -> None:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
+
+
+def _ends(pair: Pair) -> Sequence[str]:
+    """What its two frames are known by, if they are in a sequence."""
+    if isinstance(pair, ClipPair):
+        return [pair.chunk.clip.where(place) for place in (pair.first, pair.second)]
+    return [pair.first, pair.second] if isinstance(pair, FilePair) else []

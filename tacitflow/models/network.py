@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from tacitflow.config.registry import MODELS
@@ -20,3 +21,13 @@ class Flows(NamedTuple):
 def get_model(config: ModelConfig) -> nn.Module:
     """A module with `forward(first, second, both_ways=False) -> Flows`, on N x 3 x H x W frames in [0, 1]."""
     return MODELS.builders[config.type](config)
+
+
+def run_network(
+    model: nn.Module, config: ModelConfig, pair: Sequence[Tensor], segments: Tensor | None, both_ways: bool
+) -> Flows:
+    """With segments, if the model needs them. Frames that were never segmented count as one segment."""
+    if not config.needs_segments:
+        return model(*pair, both_ways=both_ways)
+    segments = torch.zeros_like(pair[0][:, :2], dtype=torch.long) if segments is None else segments
+    return model(*pair, both_ways=both_ways, segments=segments)

@@ -29,6 +29,7 @@ class RaftConfig(ModelConfig):
     uncertainty: bool = False
 
     free_keys: ClassVar = ("iterations", "correlation")
+    optional_parts: ClassVar = {"uncertainty": "doubt."}
 
 
 class _Sizes(NamedTuple):

@@ -56,14 +56,16 @@ class Weights:
         return model
 
     def load_into(self, model: nn.Module, config: ModelConfig) -> None:
-        """All or nothing."""
-        ours, theirs = config.model_dump(exclude=set(config.free_keys)), self.config.model_dump()
+        """All or nothing, except that the config may add an optional part, which stays untrained, or leave one out."""
+        ours, theirs = config.model_dump(exclude={*config.free_keys, *config.optional_parts}), self.config.model_dump()
         if key := next((key for key in ours if ours[key] != theirs.get(key)), None):
             raise InputError(
                 f"{self.source} is of another architecture: its model.{key} is {theirs.get(key)}, not {ours[key]}."
             )
         state = model.state_dict()
-        tensors = {name: each for name, each in state.items() if name.startswith(config.optional_parts)} | self.tensors
+        switched = tuple(prefix for key, prefix in config.optional_parts.items() if getattr(config, key) != theirs[key])
+        tensors = {name: each for name, each in self.tensors.items() if not name.startswith(switched)}
+        tensors |= {name: each for name, each in state.items() if name.startswith(switched)}
         wanted, given = ({name: tensor.shape for name, tensor in each.items()} for each in (state, tensors))
         if misfits := [name for name in wanted | given if wanted.get(name) != given.get(name)]:
             raise InputError(

@@ -1,14 +1,16 @@
 """All that training changes, as one rank holds it; and its way in and out of a checkpoint, which fits any layout."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from tacitflow.config.schema import ModelConfig
 from tacitflow.config.stages import Phase
 from tacitflow.datasets.loading.batches import Batch
-from tacitflow.methods.key_objects import ObjectCache
+from tacitflow.methods.method import Method
 from tacitflow.models.weights import Weights
 from tacitflow.ops.kernels import prepare_kernels
 from tacitflow.trainer.forward import adapt_forward
@@ -20,6 +22,20 @@ from tacitflow.trainer.run.checkpoints import Checkpoint, RunState
 from tacitflow.trainer.staged import Outcome, get_trainer
 from tacitflow.trainer.step import Stepper, StepReport
 from tacitflow.utils.ranks import Ranks
+
+
+@dataclass(frozen=True)
+class _Student:
+    """The laid-out model, as the methods see it."""
+
+    layout: Layout
+    config: ModelConfig
+
+    def weights(self) -> dict[str, Tensor]:
+        return {name: tensor.to(self.layout.ranks.device) for name, tensor in self.layout.whole_state().items()}
+
+    def copy(self) -> nn.Module:
+        return Weights(self.config, self.weights()).build().to(self.layout.ranks.device).eval().requires_grad_(False)
 
 
 class Learner:
@@ -34,7 +50,10 @@ class Learner:
         self.layout = Layout(self.model, ranks, job.config.parallel, job.trace)
         self.stepper = Stepper(self.layout, start.state.loss_scale)
 
-        self.train_set, self.cache, self.segmenter = -1, ObjectCache.of(start.objects), start.weights.segmenter
+        self.train_set, self.segmenter = -1, start.weights.segmenter
+        self.student = _Student(self.layout, job.config.model)
+        self.methods: dict[str, Method] = {}
+        self.resting = dict(start.methods)  # the states of the methods that the stage does not have
         self.begin(job.phases[0])
         if start.state.train_set == self.train_set:
             restore_state(self.optimizer, self.layout, start.optimizer)
@@ -45,7 +64,11 @@ class Learner:
 
     def begin(self, phase: Phase) -> None:
         self.phase, self.trainer = phase, get_trainer(self.model, phase.config)
-        self.trainer.cache = self.cache
+        self.resting, self.methods = self._method_states(), self.trainer.stage_methods.active
+        for name, method in self.methods.items():
+            method.start(self.student)
+            if state := self.resting.pop(name, None):
+                method.load_state(state)
         if self.train_set != phase.train_set:
             self.train_set, self.optimizer = phase.train_set, lay_out(self.trainer.make_optimizer(), self.layout)
 
@@ -53,8 +76,8 @@ class Learner:
         """Also gives the rate."""
         rate = tune(self.optimizer, self.phase, position)
         report, outcome = self.stepper.step(self.trainer, self.optimizer, batch.to(self.layout.ranks.device))
-        if report.objects and report.fault is None:
-            self.cache.add(report.objects, self.phase.config.train.key_obj_cache)
+        for name, method in self.methods.items() if report.fault is None else ():
+            method.update(self.student, report.shared.get(name, ()))
         if (decay := self.config.train.ema) and report.fault is None:
             decay = min(decay, (1 + batch.step) / (10 + batch.step))  # so that the starting weights fade quickly
             with torch.no_grad():
@@ -70,7 +93,10 @@ class Learner:
         state.loss_scale = self.stepper.loss_scale
         optimizer = whole_state(self.optimizer, self.layout) if state.train_set == self.train_set else {}
         average = self.weights().tensors if self.average else {}
-        return Checkpoint(self.weights(False), optimizer, state, average, self.cache.tensors())
+        return Checkpoint(self.weights(False), optimizer, state, average, self._method_states())
+
+    def _method_states(self) -> dict[str, dict[str, Tensor]]:
+        return self.resting | {name: dict(method.state()) for name, method in self.methods.items()}
 
     def held_bytes(self) -> dict[str, int]:
         """What this rank holds between steps."""

@@ -13,6 +13,7 @@ from tacitflow.config.stages import Phase
 from tacitflow.datasets.loading.batches import Draws
 from tacitflow.inference.estimator import estimator_of
 from tacitflow.inference.evaluate import evaluate
+from tacitflow.methods.method import Method
 from tacitflow.storage.read_cache import reading_through
 from tacitflow.storage.uploads import UploadQueue
 from tacitflow.trainer.jobs.job import Job
@@ -56,9 +57,9 @@ class _Run:
         self.job, self.ranks, self.stop, self.reporter = job, ranks, stop, reporter
         self.state = replace(job.start.state)
         self.learner = Learner(job, ranks)
-        for whole in (job.start.weights.tensors, job.start.optimizer, job.start.average):
+        for whole in (job.start.weights.tensors, job.start.optimizer, job.start.average, job.start.methods):
             whole.clear()  # from here on, a rank holds only its share
-        self.watch = Watch()
+        self.watch = Watch(job.untrained_debug)
         self.ends_on_all_ranks = False
         self.started = time.monotonic() - self.state.seconds
 
@@ -84,8 +85,8 @@ class _Run:
             self.reporter.begin(phase)
 
         draws, steps = self.job.draws(phase), range(state.step, phase.steps.stop)
-        if phase.config.train.multi_frame:
-            self.label(draws, steps)
+        for method in self.learner.trainer.stage_methods.labellers:
+            self.label(method, draws, steps)
 
         with closing(draws.batches(steps, self.ranks)) as batches:
             asked = time.monotonic()
@@ -119,9 +120,9 @@ class _Run:
         if asked:
             self.interrupt(asked, f"with step {state.step} saved")
 
-    def label(self, draws: Draws, steps: range) -> None:
+    def label(self, method: Method, draws: Draws, steps: range) -> None:
         estimator = estimator_of(self.learner.weights(), self.ranks.device)
-        for _ in label_pairs(estimator, self.job.train_sets[draws.phase.train_set], draws, steps, self.ranks):
+        for _ in label_pairs(method, estimator, self.job.train_sets[draws.phase.train_set], draws, steps, self.ranks):
             if asked := self.stop_signal():
                 self.interrupt(asked, "with the labels so far saved")
 

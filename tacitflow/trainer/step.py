@@ -2,15 +2,16 @@
 
 import math
 import warnings
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from tacitflow.datasets.loading.batches import Batch
-from tacitflow.methods.key_objects import KeyObject
 from tacitflow.ops.reference import reference_ops
 from tacitflow.trainer.parallel.layout import Layout
 from tacitflow.trainer.staged import Outcome, StagedTrainer
@@ -34,7 +35,7 @@ class StepReport:
     skipped_pairs: list[str]  # why each was unreadable
     fault: str | None  # why the step was not taken
     counts: dict[str, float]
-    objects: list[KeyObject]  # in the order of their slots
+    shared: dict[str, list[Any]]  # by method, in the order of the slots
 
     @property
     def loss(self) -> float:
@@ -90,7 +91,7 @@ class Stepper:
         self, trainer: StagedTrainer, optimizer: torch.optim.Optimizer, batch: Batch, scale: float
     ) -> tuple[StepReport, Outcome]:
         train, figures = trainer.config.train, []
-        objects: dict[int, KeyObject] = {}
+        shared: list[Mapping[str, Mapping[int, Any]]] = []
         optimizer.zero_grad()
         if train.compile == "cuda_graphs":
             torch.compiler.cudagraph_mark_step_begin()
@@ -103,16 +104,20 @@ class Stepper:
                 outcome = self.passes(trainer, part)
                 terms = torch.stack([term.mean() for term in outcome.terms.values()])
                 (terms.sum() * (scale / len(parts))).backward()
-            objects |= outcome.objects
+            shared.append(dict(outcome.shared))
             counts = [count.mean()[None] for count in outcome.counts.values()]
             figures.append(torch.cat([terms.detach(), *counts, _signs_of_health(outcome, len(batch.skipped))]))
             if part is parts[0]:
                 shown = outcome
         grad_norm = self.layout.clip_gradients(train.max_grad_norm, scale)
-        if train.pastes:
-            objects = {slot: each for part in self.ranks.gather(objects) for slot, each in part.items()}
         report = self._report(outcome, torch.stack(figures).mean(0), grad_norm, batch)
-        return replace(report, objects=[objects[slot] for slot in sorted(objects)]), shown
+        return replace(report, shared=self._gathered(shared) if outcome.shared else {}), shown
+
+    def _gathered(self, parts: list[Mapping[str, Mapping[int, Any]]]) -> dict[str, list[Any]]:
+        """What the methods have shared in this rank's parts of the batch, and in those of the other ranks."""
+        parts = [part for own in self.ranks.gather(parts) for part in own]
+        by_slot = {name: {slot: each for part in parts for slot, each in part[name].items()} for name in parts[0]}
+        return {name: [values[slot] for slot in sorted(values)] for name, values in by_slot.items()}
 
     def _natural_parts(self, batch: Batch, plain: bool) -> int:
         """One large pair keeps a CPU's cores busy, so more at a time would only take more memory."""
@@ -122,7 +127,7 @@ class Stepper:
         return len(batch.slots) if batch.first.is_cpu and large and not (plain or coupled or talks) else 1
 
     def _report(self, outcome: Outcome, figures: Tensor, grad_norm: float, batch: Batch) -> StepReport:
-        *means, visibility, any_runaway, any_skipped = (self.ranks.sum(figures) / self.ranks.count).tolist()
+        *means, visibility, any_runaway, any_nan, any_skipped = (self.ranks.sum(figures) / self.ranks.count).tolist()
         named = dict(zip(outcome.terms, means, strict=False))
         counts = dict(zip(outcome.counts, means[len(named) :], strict=True))
         reasons = self.ranks.gather(batch.skipped)[:: self.ranks.tensor] if any_skipped else []
@@ -132,13 +137,16 @@ class Stepper:
             fault = "the flow has grown larger than the frame"
         elif broken := [name for name, value in named.items() if not math.isfinite(value)]:
             fault = f"the loss is not finite ({', '.join(broken)})"
+        elif any_nan:
+            fault = "the flow is not finite"
         elif not math.isfinite(grad_norm):
             fault = BAD_GRADIENT
-        return StepReport(named, visibility, grad_norm, [why for part in reasons for why in part], fault, counts, [])
+        return StepReport(named, visibility, grad_norm, [why for part in reasons for why in part], fault, counts, {})
 
 
 def _signs_of_health(outcome: Outcome, skipped: int) -> Tensor:
-    """The visible share, whether any flow has run away, and the count of unreadable pairs."""
+    """The visible share, whether any flow has run away, whether any is NaN, and the count of unreadable pairs."""
     flow = outcome.flow.detach()
-    runaway = (flow.abs().mean(dim=(2, 3)) > max(flow.shape[-2:])).any()
-    return torch.stack([outcome.visible.detach().float().mean(), runaway.float(), flow.new_tensor(skipped)])
+    speeds = flow.abs().mean(dim=(2, 3))
+    faults = (speeds > max(flow.shape[-2:])).any().float(), speeds.isnan().any().float()
+    return torch.stack([outcome.visible.detach().float().mean(), *faults, flow.new_tensor(skipped)])

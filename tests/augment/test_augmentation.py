@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 import torch
 
+from tacitflow.augment.affine import AffineConfig, affine_view
 from tacitflow.augment.appearance import blur, change_appearance, shift_hue
-from tacitflow.augment.views import View, affine_view, crop_view
-from tacitflow.config.augmentation import AffineConfig, AppearanceConfig
+from tacitflow.augment.views import View, crop_view
+from tacitflow.config.augmentation import AppearanceConfig
 from tacitflow.datasets.synthetic.scenes import Scene, ScenesConfig
 from tacitflow.formats.frames import to_array
 from tacitflow.ops.image.warp import warp
@@ -39,7 +40,7 @@ def test_scenes_repeat_and_validation_scenes_are_unseen():
 
 @pytest.mark.parametrize("seed", range(12))
 def test_flow_is_carried_through_flips_rotation_and_zoom(seed):
-    config = config_of("base_sintel", "train.st_cfg.add_noise=false").train.st_cfg
+    config = config_of("base_sintel", "train.st_cfg.add_noise=false").methods["transforms"].affine_ranges
     scene = View(*scene_tensors(seed, size=(64, 96)))
     view = affine_view(scene, config, [np.random.default_rng(seed)])
     assert (view.first - scene.first).abs().mean() > 0.02

@@ -23,7 +23,10 @@ SHORTER = options(
 def test_our_configs_are_upstreams_recipes(upstream_configs, data, step):
     def recipe(name):
         phases = plan_phases(config_of(name, "loss.min_visibility=0.1"))
-        parts = [(each.steps, each.config.model, each.config.loss, dict(each.config.train, n_gpu=0)) for each in phases]
+        parts = [
+            (each.steps, each.config.model, each.config.loss, each.config.methods, dict(each.config.train, n_gpu=0))
+            for each in phases
+        ]
         return parts, {key: value for key, value in phases[0].config.data if "root" not in key}
 
     assert recipe(f"{UPSTREAM[step]}_{data}") == recipe(upstream_configs / f"{data}_{step}.json")
@@ -54,9 +57,9 @@ def test_debug_runs_every_stage_and_validates(command, real_data, upstream_confi
         assert 0 < validation_lines(folder)[max(lines)][f"val/{each}/fl"] <= 100
 
 
-@pytest.mark.parametrize("model", ["pwclite", "tacit"])
+@pytest.mark.parametrize("model", ['{"type": "pwclite"}', '{"type": "tacit", "generation": 2}'])
 def test_any_model_trains_under_smurf(command, model):
-    settings = options(f"model.type={model}", "train.batch_size=1", "train.epoch_size=2", "data.scenes.val_count=1")
+    settings = options(f"model={model}", "train.batch_size=1", "train.epoch_size=2", "data.scenes.val_count=1")
     lines = step_lines(command("-c", "smurf_scenes", "--DEBUG", *settings).folder)
     assert min(lines[2][key] for key in ("loss/census", "loss/self_supervision", "grad_norm")) > 0
 

@@ -20,7 +20,11 @@ def child(tmp_path):
 def test_objects_merge_and_all_else_is_replaced(child):
     config = config_of(child(loss={"w_ph_scales": [1]}, train={"stage1": {"epoch": 7}}), "train.lr=1e-3")
     assert (config.loss.w_ph_scales, config.loss.w_ssim, config.train.lr) == ((1,), 0.85, 1e-3)
-    assert (config.stages[0].epoch, config.stages[0].train.ot_size, config.stages[0].train.lr) == (7, (192, 640), 1e-3)
+    assert (config.stages[0].epoch, config.stages[0].methods["transforms"].crop_size, config.stages[0].train.lr) == (
+        7,
+        (192, 640),
+        1e-3,
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -118,7 +122,12 @@ def test_all_eight_upstream_configs_load(upstream_configs):
     configs = {path.stem: config_of(path) for path in upstream_configs.glob("*.json")}
     last = configs["kitti_aug+hg+mf"].stages[-1]
     assert len(configs) == 8
-    assert (last.epoch, last.loss.smooth_type, last.loss.w_ternary, last.train.w_ar) == (150, "homography", 1, 0.1)
+    assert (last.epoch, last.loss.smooth_type, last.loss.w_ternary, last.methods["transforms"].weight) == (
+        150,
+        "homography",
+        1,
+        0.1,
+    )
 
 
 @pytest.mark.parametrize("name", ["kitti", "sintel"])
@@ -126,7 +135,7 @@ def test_our_base_configs_are_the_published_recipes(upstream_configs, name):
     def recipe(config):
         sections = [config.data, config.model, config.loss, config.train, config.stages[0].loss, config.stages[0].train]
         kept = [{key: value for key, value in section if "root" not in key and key != "n_gpu"} for section in sections]
-        return config.seed, config.stages[0].epoch, kept
+        return config.seed, config.stages[0].epoch, kept, config.methods, config.stages[0].methods
 
     theirs = config_of(upstream_configs / f"{name}_base.json")
     assert recipe(config_of(f"base_{name}", "loss.min_visibility=0")) == recipe(theirs)

@@ -29,7 +29,7 @@ def test_any_number_of_stages_build_on_each_other():
         (180, "stage10", 1, True),
     ]
     last = plan_phases(config)[-1]
-    assert (last.config.loss.w_ternary, last.config.train.w_ar, last.config.loss.w_sm) == (1, 1, 2)
+    assert (last.config.loss.w_ternary, last.config.methods["transforms"].weight, last.config.loss.w_sm) == (1, 1, 2)
     assert last.set_steps == range(100_000, 200_000)
 
 
@@ -59,4 +59,4 @@ def test_debug_keeps_every_phase_and_shrinks_frames_on_a_cpu_only(name):
     assert on_cpu.total_steps <= 20
     assert (on_gpu.data.crop, on_gpu.data.train_shape) == (config.data.crop, config.data.train_shape)
     assert (on_cpu.data.crop or on_cpu.data.train_shape) == (64, 192)
-    assert on_cpu.stages[-1].train.ot_size == (32, 96)
+    assert on_cpu.stages[-1].methods["transforms"].crop_size == (32, 96)

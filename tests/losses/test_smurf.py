@@ -3,8 +3,9 @@ import torch
 
 from tacitflow.config.checking import check_section
 from tacitflow.losses.objective import Context, get_loss
-from tacitflow.losses.self_teaching import sequence_term, uncertainty_term
+from tacitflow.losses.self_teaching import sequence_term
 from tacitflow.losses.smurf import robust_census_term
+from tacitflow.methods.uncertainty import uncertainty_term
 from tacitflow.models.network import Flows
 from tacitflow.ops.image.warp import lands_inside
 from tests.clips import panning

@@ -55,7 +55,7 @@ TERMS = {
     "ncc": lambda flow, one, two, truth, visible: ncc_term(one, warp(two, flow), visible),
     "first order": lambda flow, one, two, truth, visible: smoothness_term(flow, one, 1, 10),
     "second order": lambda flow, one, two, truth, visible: smoothness_term(flow, one, 2, 10),
-    "self-teaching": lambda flow, one, two, truth, visible: self_teaching_term(flow, truth, visible, 0, 1),
+    "self-teaching": lambda flow, one, two, truth, visible: self_teaching_term([flow], truth, visible, 0, 1),
 }
 
 

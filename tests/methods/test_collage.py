@@ -3,11 +3,10 @@ import pytest
 import torch
 
 from tacitflow.augment.appearance import blur, shot_noise
-from tacitflow.config.augmentation import CollageConfig
 from tacitflow.datasets.loading.batches import Batch
 from tacitflow.losses.occlusion import forward_backward_visibility
 from tacitflow.losses.self_teaching import every_estimate_term
-from tacitflow.methods.collage import collage, compose
+from tacitflow.methods.collage import CollageConfig, collage_view, compose
 from tacitflow.ops.image.warp import lands_inside, warp
 from tests.clips import panning
 
@@ -53,9 +52,9 @@ def test_a_collage_depends_on_its_slot_and_not_on_the_rank():
 
     def made(slots):
         first, second, forward, backward = (part.expand(len(slots), -1, -1, -1) for part in (*frames, *flows))
-        return collage(Batch(first, second, 0, 5, slots), forward, backward, CollageConfig(size=(32, 32), views=1))
+        return collage_view(Batch(first, second, 0, 5, slots), forward, backward, CollageConfig(size=(32, 32), views=1))
 
-    together, alone = made([0, 1]).frames, made([1]).frames
+    together, alone = made([0, 1]).second, made([1]).second
     torch.testing.assert_close(together[1::2], alone)
     assert not torch.equal(together[0], together[1])
 

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from tacitflow.augment.views import View, affine_view, crop_view, inner_view
-from tacitflow.config.augmentation import AffineConfig, GeometryConfig
+from tacitflow.augment.affine import AffineConfig, affine_view
+from tacitflow.augment.views import View, crop_view, inner_view
+from tacitflow.config.augmentation import GeometryConfig
 from tacitflow.config.schema import DataConfig
 from tacitflow.datasets.preparation import prepare_pair
 from tacitflow.datasets.synthetic.scenes import Scene, ScenesConfig
 from tacitflow.formats.frames import to_tensor
-from tacitflow.methods.key_objects import ObjectCache, cut_out, paste_objects
+from tacitflow.methods.key_objects import KeyObjects, KeyObjectsConfig, cut_out, paste_objects
 from tacitflow.ops.image.filters import box_mean
 from tacitflow.ops.image.segments import ids_at
 from tacitflow.ops.image.warp import lands_inside, pixel_grid, warp
@@ -53,11 +54,12 @@ def test_objects_are_reversed_and_mirrored_and_each_has_its_own_id():
 
 
 def test_the_cache_keeps_the_latest_and_survives_a_checkpoint():
-    cache, disc = ObjectCache(), a_disc()
-    cache.add([disc._replace(place=disc.place + number) for number in range(14)], 12)
-    again = ObjectCache.of(dict(sorted(cache.tensors().items())))
-    assert [entry.place[2] for entry in again.entries] == list(range(8, 20))
-    assert np.array_equal(again.entries[0].pixels, disc.pixels)
+    method, again = (KeyObjects("key_objects", KeyObjectsConfig(cache_size=12), None) for _ in range(2))
+    disc = a_disc()
+    method.update(None, [None, *(disc._replace(place=disc.place + number) for number in range(14))])
+    again.load_state(dict(sorted(method.state().items())))
+    assert [entry.place[2] for entry in again.cache] == list(range(8, 20))
+    assert np.array_equal(again.cache[0].pixels, disc.pixels)
 
 
 @pytest.mark.parametrize("change", ["affine", "crop", "inner"])

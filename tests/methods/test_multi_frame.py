@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from tacitflow.config.augmentation import MultiFrameConfig
 from tacitflow.formats.flow_files import read_flow
-from tacitflow.methods.multi_frame import label_flow
+from tacitflow.methods.multi_frame import MultiFrameConfig, label_flow
 from tests.clips import panning, write_frames
 from tests.support import options, step_lines
 

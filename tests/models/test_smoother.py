@@ -2,8 +2,6 @@ import pytest
 import torch
 
 from tacitflow.models.smoother import Smoother
-from tacitflow.models.weights import read_weights
-from tests.support import options
 
 
 @pytest.mark.parametrize("size", [(1, 1), (9, 17), (48, 64)])
@@ -24,12 +22,3 @@ def test_it_learns_to_take_noise_out_and_to_leave_an_edge():
     error = (smoother(noisy) - truth).abs()
     assert error.mean() < 0.7 * (noisy - truth).abs().mean()
     assert error.max() < 0.3
-
-
-def test_a_fork_can_add_it_but_not_drop_it(tiny, command):
-    short = options(
-        "model.type=tacit", "model.generation=2", "train.epoch_size=1", "train.batch_size=1", "train.ema=0.9"
-    )
-    folder = command("--resume", tiny(*short).folder, *options("model.smoother=true", "train.epoch_num=6")).folder
-    assert read_weights(str(folder / "last.safetensors")).tensors["smoother.gains"].all()
-    assert "smoother" in command("--resume", folder, *options("model.smoother=false", "train.epoch_num=7")).refusal()

@@ -92,7 +92,7 @@ def test_half_precision_stays_close_on_wide_frames(builtin):
 
 @pytest.fixture
 def early_restart(monkeypatch):
-    """So that small frames reach the judge."""
+    """So that small frames reach the fusion."""
     monkeypatch.setattr("tacitflow.models.tacit.network.RESTART_GRID", 2)
 
 
@@ -163,7 +163,7 @@ def test_a_preset_that_cannot_be_had_is_explained(command, tiny):
 @pytest.mark.parametrize("generation", [1, 2])
 @pytest.mark.parametrize("size", ["small", "medium", "large"])
 def test_no_tensor_is_made_on_a_default_device(size, generation):
-    model = get_model(TacitConfig(type="tacit", size=size, generation=generation, rival=True))
+    model = get_model(TacitConfig(type="tacit", size=size, generation=generation, second_hypothesis=True))
     first, second = scene_tensors(size=(32, 48))[:2]
     with torch.device("meta"):
         assert model(first, second, both_ways=True).backward[0].isfinite().all()

@@ -54,7 +54,7 @@ def test_a_cut_off_file_is_named(weights, tmp_path, name, keep):
     ("header", "complaint"),
     [
         (None, "not written by tacitflow"),
-        ({"format_version": 2}, "upgrade tacitflow"),
+        ({"format_version": 3}, "upgrade tacitflow"),
         ({"format_version": 1}, "does not describe a model"),
         ({"format_version": 1, "model": {"type": "os.system"}}, "no model is named"),
     ],

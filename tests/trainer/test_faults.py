@@ -1,9 +1,15 @@
 """What goes wrong before and during a run."""
 
+import re
+
 import pytest
 import torch
 
+from tacitflow.models.weights import read_weights
+from tests.clips import panning, write_frames
 from tests.support import (
+    ADDITIONS,
+    SMURF,
     assert_identical,
     checkpoint,
     checkpoint_steps,
@@ -110,3 +116,38 @@ def test_flow_without_bound_stops_the_run(tiny):
 def test_a_run_that_marks_everything_occluded_says_so_once(tiny):
     assert "count as visible" not in tiny().err
     assert tiny(*options("model.offset=3", "loss.min_visibility=0")).err.count("0% of the pixels count as visible") == 1
+
+
+def test_a_debug_run_from_random_weights_explains_its_low_visibility_and_one_from_weights_warns(tiny):
+    debug = ("--DEBUG", *options("model.offset=3", "data.train_shape=[32, 48]"))
+    result = tiny(*debug)
+    assert "visible" not in result.err
+    assert result.out.count("Low visibility is expected under --DEBUG") == 1
+    assert "0% of the pixels count as visible" in tiny(*debug, "-m", result.folder).err
+
+
+COLLAGES = 'methods.collage={"size": [32, 32], "views": 4, "travel": 0.3, "fluid": 0.2, "objects": 6}'
+
+
+@pytest.mark.parametrize("value", ["nan", "inf"])
+@pytest.mark.parametrize(
+    "settings", [(COLLAGES,), ADDITIONS, (*SMURF, "train.stage2=null")], ids=["collage", "objects", "smurf"]
+)
+def test_flow_that_is_not_finite_costs_every_method_only_that_step(tiny, settings, value):
+    faults = ("trainer=faulty", f"train.fault={value}_flow", "train.fault_steps=[5]", "train.epoch_num=2")
+    result = tiny(*options(*settings, *faults))
+    assert result.code == 0, result.err
+    assert re.findall(r"Skipped step (\d+)", result.err) == ["5"]
+    assert all(each.isfinite().all() for each in checkpoint(result.folder, 6).values())
+
+
+def test_fit_from_weights_that_give_no_finite_flow_stops_with_the_cause(command, tmp_path):
+    weights = read_weights("builtin")
+    weights.tensors["matcher.decoder.head.bias"].fill_(torch.nan)
+    (tmp_path / "broken.safetensors").write_bytes(weights.encode())
+    small = options("data.data_aug.para_crop=[32,32]", "methods.collage.size=[32,32]")
+    result = command(
+        "fit", write_frames(tmp_path / "clip", panning(3)), "-m", "broken.safetensors", "--steps", 2, *small
+    )
+    assert result.code == 1
+    assert re.search("after 2 steps in a row in which .* not finite", result.err.splitlines()[-1])

@@ -23,18 +23,19 @@ from tests.support import (
 )
 
 DEVICES = ["cpu", pytest.param("cuda", marks=[NEEDS_GPU, pytest.mark.gpu])]
+MODELS = {"tiny": [], "pwclite": ["model.type=pwclite"], "tacit": ["model.type=tacit", "model.generation=2"]}
 
 
 def model_of(name):
     torch.manual_seed(0)
-    return get_model(config_of(TINY_CONFIG, f"model.type={name}").model)
+    return get_model(config_of(TINY_CONFIG, *MODELS[name]).model)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("model", ["pwclite", "tacit"])
 def test_half_precision_trains_close_to_fp32(tiny, model, precision, device):
-    short = options(f"model.type={model}", "train.epoch_num=2", "train.epoch_size=1", "train.batch_size=1")
+    short = options(*MODELS[model], "train.epoch_num=2", "train.epoch_size=1", "train.batch_size=1")
     short += [*options("data.scenes.val_count=1", "train.val_epoch_size=2"), "--device", device]
     exact, rough = (tiny(*short, "--set", f"train.precision={each}").folder for each in ("fp32", precision))
     for ours, theirs in zip(step_lines(rough).values(), step_lines(exact).values(), strict=True):

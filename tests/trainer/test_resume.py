@@ -151,5 +151,5 @@ def test_a_new_run_replaces_nobodys_files(tiny, tmp_path):
 
 def test_a_folder_from_a_later_release_is_refused(tiny, command):
     folder = tiny().folder
-    (folder / "run.json").write_text('{"format_version": 2}')
+    (folder / "run.json").write_text('{"format_version": 3}')
     assert "upgrade tacitflow" in command(*PLUGIN, "--resume", folder).refusal()

@@ -36,7 +36,7 @@ def test_the_folder_is_named_and_filled_as_documented(tiny, tmp_path):
     names = {path.name.split(".")[0] for path in folder.iterdir() if path.name != ".lock"}
     assert names == {"config", "run", "train", "events", "checkpoints", "first", "last", "best", "metrics", "preview"}
     record = json.loads((folder / "run.json").read_text())
-    assert (record["format_version"], record["command"][-2:]) == (1, ["--seed", "7"])
+    assert (record["format_version"], record["command"][-2:]) == (2, ["--seed", "7"])
     assert {"commit", "versions"} <= set(record)
     assert json.loads((folder / "config.json").read_text())["seed"] == 7
     for text in ("scenes: 7 pairs at 32 x 48", "4 to 6: stage1 on scenes", "cpu, 1 process", "steps/s, 0:00:00 left"):

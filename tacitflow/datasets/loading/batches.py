@@ -1,10 +1,10 @@
 """Training batches. What fills a slot of the global batch depends on the seed, the step and the slot alone."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -12,10 +12,11 @@ from torch import Tensor
 from torch.utils.data import Dataset, DistributedSampler, Sampler
 
 from tacitflow import storage
+from tacitflow.config.schema import Need
 from tacitflow.config.stages import Phase
 from tacitflow.datasets.loading.workers import loaded
 from tacitflow.datasets.pairs import Pair
-from tacitflow.datasets.preparation import prepare_pair
+from tacitflow.datasets.preparation import Prepared, prepare_pair
 from tacitflow.datasets.segments import SegmentSource
 from tacitflow.formats.flow_files import read_flow
 from tacitflow.formats.frames import show_size
@@ -23,7 +24,6 @@ from tacitflow.utils.errors import InputError
 from tacitflow.utils.randomness import keyed_rng
 from tacitflow.utils.ranks import Ranks
 
-SMALLEST_OBJECT = 0.005  # of the frame
 MAX_TRIES = 20  # pairs tried for one slot before the data counts as unreadable
 OPEN_CHUNKS = 8  # that samples are drawn from in turn
 CHUNK_DRAWS = 16  # from each, before another takes its place
@@ -41,10 +41,12 @@ class Batch:
     skipped: Sequence[str] = ()  # why pairs were passed over
     # These are there if the stage needs them.
     segments: Tensor | None = None  # N x 2 x H x W ids, of frame 1 and frame 2
-    objects: Tensor | None = None  # N x 1 x H x W bool: one of frame 1's key objects, or nothing
     uncropped: Tensor | None = None  # as in a loss's context
     box: Tensor | None = None
-    labels: Tensor | None = None  # N x 3 x H x W: the model's own multi-frame flow, and where that is known
+    labels: Tensor | None = None  # N x 3 x H x W: pseudo-labels, and where they are known
+    extras: Mapping[str, Tensor] = field(
+        default_factory=dict
+    )  # N x C x H x W: what each method has loaded, by its name
 
     def rngs(self, purpose: str) -> list[np.random.Generator]:
         """One generator a sample, the same whichever rank holds it."""
@@ -62,12 +64,44 @@ class Batch:
         return self._with(Tensor.pin_memory)
 
     def _with(self, change: Callable[[Tensor], Any]) -> "Batch":
-        return replace(self, **{name: change(value) for name, value in vars(self).items() if torch.is_tensor(value)})
+        changed = {name: change(value) for name, value in vars(self).items() if torch.is_tensor(value)}
+        return replace(self, **changed, extras={name: change(value) for name, value in self.extras.items()})
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A pair on its way into a batch, as a method's `load` sees it."""
+
+    pair: Pair
+    size: tuple[int, int]  # of the crop
+    rng: np.random.Generator
+    _prepared: Prepared
+    _segments: SegmentSource
+
+    @property
+    def swapped(self) -> bool:
+        """Whether the batch's frame 1 is the pair's second frame."""
+        return self._prepared.swapped
+
+    def carry(self, planes: np.ndarray) -> np.ndarray:
+        """C x H x W values on the pair's own frames, resized, cropped and flipped as those were."""
+        return self._prepared.carry(planes, f"What a method has loaded for {self.pair}")
+
+    def object_masks(self) -> np.ndarray:
+        """K x H x W, of the objects that the segmenter found in frame 1."""
+        return self._segments.objects(self.pair, self._prepared)
+
+
+class Loader(Protocol):
+    channels: ClassVar[int]
+
+    def load(self, sample: Sample) -> np.ndarray: ...
 
 
 class _Draw(NamedTuple):
     position: int
     tensors: dict[str, Tensor]  # by their names in a batch
+    extras: dict[str, Tensor]
     skipped: list[str]
 
 
@@ -89,6 +123,8 @@ class Draws(Dataset[_Draw]):
     chunks: Sequence[range] = ()
     segments: SegmentSource = SegmentSource(None)  # noqa: RUF009 (it is frozen)
     labels: str = ""  # their folder
+    needs: Set[Need] = frozenset()
+    loaders: Mapping[str, Loader] = field(default_factory=dict)
 
     def label_url(self, index: int) -> str:
         return storage.join(self.labels, f"{index:08d}.png")
@@ -114,14 +150,15 @@ class Draws(Dataset[_Draw]):
         skipped: list[str] = []
         while len(skipped) < MAX_TRIES:
             try:
-                return _Draw(position, self._read(index, rng), skipped)
+                return _Draw(position, *self._read(index, rng), skipped)
             except InputError as error:
                 skipped.append(str(error))
                 index = int(rng.integers(len(self.pairs)))
-        return _Draw(position, self._blank(), skipped)
+        empty = {name: torch.zeros(each.channels, *self.size, device="cpu") for name, each in self.loaders.items()}
+        return _Draw(position, self._blank(), empty, skipped)
 
-    def _read(self, index: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        pair, needs = self.pairs[index], self.phase.config.needs
+    def _read(self, index: int, rng: np.random.Generator) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        pair, needs = self.pairs[index], self.needs
         prepared = prepare_pair(pair, self.phase.config.data, rng, "uncropped" in needs, "labels" in needs)
         first, second = prepared.crops
         if first.shape[:2] != self.size:
@@ -129,9 +166,6 @@ class Draws(Dataset[_Draw]):
         arrays = {"first": first.transpose(2, 0, 1), "second": second.transpose(2, 0, 1)}
         if "segments" in needs:
             arrays["segments"] = self.segments.ids(pair, prepared).astype(np.int64)
-        if "objects" in needs:
-            masks = [mask for mask in self.segments.objects(pair, prepared) if mask.mean() >= SMALLEST_OBJECT]
-            arrays["objects"] = (masks[rng.integers(len(masks))] if masks else np.zeros(self.size, bool))[None]
         if "uncropped" in needs:
             arrays["uncropped"] = np.stack([frame.transpose(2, 0, 1) for frame in prepared.frames])
             arrays["box"] = np.array(
@@ -141,13 +175,16 @@ class Draws(Dataset[_Draw]):
             flow = (read_flow(self.label_url(index)) * prepared.zoom).transpose(2, 0, 1)
             flow = prepared.carry(flow, self.label_url(index))
             arrays["labels"] = np.concatenate([np.nan_to_num(flow), np.isfinite(flow[:1])], dtype=np.float32)
-        return {name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}
+        sample = Sample(pair, self.size, rng, prepared, self.segments)
+        return _tensors(arrays), _tensors(
+            {name: each.load(sample).astype(np.float32) for name, each in self.loaders.items()}
+        )
 
     def _blank(self) -> dict[str, Tensor]:
         """Frames of NaN, so that the step cannot be taken."""
-        frame, needs = torch.full((3, *self.size), torch.nan, device="cpu"), self.phase.config.needs
+        frame, needs = torch.full((3, *self.size), torch.nan, device="cpu"), self.needs
         tensors = {"first": frame, "second": frame, "labels": frame, "uncropped": torch.stack([frame, frame])}
-        tensors |= {"segments": frame[:2].isfinite().long(), "objects": frame[:1].isfinite()}
+        tensors |= {"segments": frame[:2].isfinite().long()}
         tensors = {name: each for name, each in tensors.items() if name in ("first", "second", *needs)}
         return tensors | ({"box": torch.tensor([0, 0, *self.size[::-1]], device="cpu")} if "uncropped" in needs else {})
 
@@ -155,8 +192,9 @@ class Draws(Dataset[_Draw]):
         config = self.phase.config
         steps, slots = zip(*(divmod(draw.position, config.train.batch_size) for draw in draws), strict=True)
         tensors: dict[str, Any] = {name: _stacked([draw.tensors[name] for draw in draws]) for name in draws[0].tensors}
+        extras = {name: _stacked([draw.extras[name] for draw in draws]) for name in self.loaders}
         skipped = [why for draw in draws for why in draw.skipped]
-        return Batch(seed=config.seed, step=steps[0], slots=slots, skipped=skipped, **tensors)
+        return Batch(seed=config.seed, step=steps[0], slots=slots, skipped=skipped, extras=extras, **tensors)
 
     def batches(self, steps: range, ranks: Ranks) -> Generator[Batch, None, None]:
         train = self.phase.config.train
@@ -167,6 +205,10 @@ class Draws(Dataset[_Draw]):
             collate_fn=self.collate,
             pin_memory=ranks.device.type == "cuda",
         )
+
+
+def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in arrays.items()}
 
 
 def _stacked(tensors: list[Tensor]) -> Tensor:

@@ -1,7 +1,7 @@
-"""A choice, cell by cell, between the flow that came down the pyramid and a rival that started at this level.
+"""Fusing two hypotheses, cell by cell: the flow that came down the pyramid, and one that started at this level.
 
 Coarse levels cannot see faint texture, so there they spread a large object's motion over whatever lies beside it. Finer
-levels search too little to undo that. A search that starts again from stillness has no such past.
+levels search too little to undo that. A search that starts again from zero flow has no such past.
 """
 
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from tacitflow.ops.layers.vectors import unit
 from tacitflow.ops.matching.candidates import Candidate, match_along
 
 
-class Guess(NamedTuple):
+class Hypothesis(NamedTuple):
     """Both directions of a pair, and the state that the matcher left."""
 
     flow: Tensor
@@ -31,12 +31,14 @@ class Fusion(nn.Module):
         self.decoder = Decoder(Matcher.CONTEXT + 2 * Matcher.STATE + 2 * 10 + 3, 32, (1, 2, 4), 1)
         nn.init.constant_(self.decoder.head.bias, -1.5)
 
-    def forward(self, level: Level, usual: Guess, rival: Guess) -> Guess:
-        gap = rival.flow - usual.flow
-        evidence = [_evidence(level, guess.flow) for guess in (usual, rival)]
+    def forward(self, level: Level, first: Hypothesis, second: Hypothesis) -> Hypothesis:
+        gap = second.flow - first.flow
+        evidence = [_evidence(level, each.flow) for each in (first, second)]
         clues = torch.cat([*evidence, squash(gap) / 2, _log_length(gap)], dim=1)
-        share = (2 * self.decoder([level.context, usual.state, rival.state, clues])[0]).sigmoid()
-        return Guess(usual.flow + share * gap, usual.state.lerp(rival.state, share.detach().to(usual.state.dtype)))
+        share = (2 * self.decoder([level.context, first.state, second.state, clues])[0]).sigmoid()
+        return Hypothesis(
+            first.flow + share * gap, first.state.lerp(second.state, share.detach().to(first.state.dtype))
+        )
 
 
 def _evidence(level: Level, flow: Tensor) -> Tensor:

@@ -4,19 +4,17 @@ One matcher serves every level, up to a quarter of the frames' size, so what it 
 large motion. It never sees the flow itself, only how it varies, so all speeds are treated alike.
 """
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from tacitflow.config.registry import MODELS
 from tacitflow.config.schema import ModelConfig
-from tacitflow.models.earlier import tacit_1 as first_generation
 from tacitflow.models.network import Flows
 from tacitflow.models.smoother import Smoother
-from tacitflow.models.tacit.fusion import Fusion, Guess
+from tacitflow.models.tacit.fusion import Fusion, Hypothesis
 from tacitflow.models.tacit.matcher import Matcher
 from tacitflow.models.tacit.parts import Level
 from tacitflow.models.tacit.presets import PRESETS, Preset
@@ -25,7 +23,7 @@ from tacitflow.ops.image.filters import double, halve
 from tacitflow.ops.image.layout import channels_last, swap
 
 SMALLEST_GRID = 6  # cells on the shorter side of the coarsest level
-RESTART_GRID = 16  # the rival starts at the coarsest level that has as many
+RESTART_GRID = 16  # the second hypothesis starts at the coarsest level that has as many
 RESTART_PASSES = 2
 TINY = 48  # pixels; frames with a shorter side leave the matcher too few cells, and are enlarged outside training
 
@@ -38,29 +36,38 @@ class TacitConfig(ModelConfig):
     passes: Passes = 2  # of the matcher, at each level but the finest
     test_passes: Passes = 4  # the same outside training
     all_sweeps: bool = False  # training makes as many variational sweeps as the default preset
-    rival: bool = False  # in the second generation
+    second_hypothesis: bool = False  # and a network that fuses the two; the first generation has neither
     smoother: bool = False
 
-    free_keys: ClassVar = ("passes", "test_passes", "all_sweeps", "rival", "smoother")
-    inherited_keys: ClassVar = ("generation", "rival")
-    optional_parts: ClassVar = ("judge.", "smoother.")
+    free_keys: ClassVar = ("passes", "test_passes", "all_sweeps")
+    inherited_keys: ClassVar = ("generation",)
+    optional_parts: ClassVar = {"second_hypothesis": "judge.", "smoother": "smoother."}
 
 
-@MODELS.register("tacit", TacitConfig)
+class Parts(NamedTuple):
+    matcher: Any
+    refiner: nn.Module
+    fusion: Fusion | None
+    smoother: nn.Module
+
+
 class Tacit(nn.Module):
     def __init__(self, config: TacitConfig) -> None:
         super().__init__()
-        self.config, first = config, config.generation == 1
-        self.matcher = first_generation.Matcher(config.size) if first else Matcher(config.size)
-        self.polisher = first_generation.Polisher() if first else Refiner()
-        self.judge = Fusion() if config.rival and not first else None
-        self.smoother = Smoother(bands=3 if first else 4) if config.smoother else nn.Identity()
+        self.config = config
+        # Weights files name their tensors after these, so the refiner and the fusion keep their released names.
+        self.matcher, self.polisher, self.judge, self.smoother = self.make_parts(config)
         self.training_preset = PRESETS["default"]._replace(passes=(1,), last=1) if config.all_sweeps else Preset()
         self.use_preset("default")
 
+    @staticmethod
+    def make_parts(config: TacitConfig) -> Parts:
+        matcher, refiner, fusion = Matcher(config.size), Refiner(), Fusion() if config.second_hypothesis else None
+        return Parts(matcher, refiner, fusion, Smoother(bands=4) if config.smoother else nn.Identity())
+
     def use_preset(self, name: str) -> None:
-        """For use outside training. By default, the first generation gives the flow that it was released with."""
-        self.preset = Preset() if (name, self.config.generation) == ("default", 1) else PRESETS[name]
+        """For use outside training."""
+        self.preset = PRESETS[name]
 
     def forward(self, first: Tensor, second: Tensor, both_ways: bool = False) -> Flows:
         """The answer, then every estimate on the way to it, from the last to the first."""
@@ -82,11 +89,13 @@ class Tacit(nn.Module):
             pyramid.append(halve(pyramid[-1]))
 
         coarse, state = self._match(pyramid[1:], wanted, preset)
-        flow, *finer = self.polisher(pyramid, coarse[0].detach(), state, preset)
-        flow = self.smoother(flow)
-        if self.config.generation == 1:
-            flow = 2 * double(flow, frames.shape[-2:])
+        flow, *finer = self.refine(pyramid, coarse[0].detach(), state, preset)
         return [F.avg_pool2d(flow, int(preset.zoom)) / preset.zoom if preset.zoom > 1 else flow, *finer, *coarse]
+
+    def refine(self, pyramid: list[Tensor], flow: Tensor, state: Tensor, preset: Preset) -> list[Tensor]:
+        """From the matcher's flow to the one at full size, and the estimates in between."""
+        flow, *earlier = self.polisher(pyramid, flow, state, preset)
+        return [self.smoother(flow), *earlier]
 
     def _match(self, pyramid: list[Tensor], wanted: int, preset: Preset) -> tuple[list[Tensor], Tensor]:
         """The result of each pass, the last one first, and the state that it left."""
@@ -96,7 +105,7 @@ class Tacit(nn.Module):
         batch, _, *size = pyramid[-1].shape
         flow, opposite, state = (pyramid[-1].new_zeros(batch, n, *size) for n in (2, 2, self.matcher.STATE))
         estimates: list[Tensor] = []
-        judge = self.judge
+        fusion = self.judge
         for left, (depth, turn) in zip(range(len(turns), 0, -1), turns, strict=True):
             count = batch if left > preset.last else wanted
             if turn == 0:
@@ -109,20 +118,21 @@ class Tacit(nn.Module):
             level = Level(*(part[:count] for part in level))
             flow, state = self.matcher(level, flow[:count], opposite, state[:count], turn == 0 and left > preset.last)
             estimates.insert(0, flow)
-            if judge and left > preset.last and min(flow.shape[-2:]) >= RESTART_GRID:
-                (flow, state), judge = judge(level, Guess(flow.detach(), state), self._second_hypothesis(level)), None
+            if fusion and left > preset.last and min(flow.shape[-2:]) >= RESTART_GRID:
+                flow, state = fusion(level, Hypothesis(flow.detach(), state), self._second_hypothesis(level))
+                fusion = None  # once, at the coarsest level that is fine enough
                 estimates.insert(0, flow)
             flow = flow.detach()
         return estimates, state
 
     @torch.no_grad()
-    def _second_hypothesis(self, level: Level) -> Guess:
-        """What the matcher finds at this level with no word from the coarser ones."""
+    def _second_hypothesis(self, level: Level) -> Hypothesis:
+        """What the matcher finds at this level when it starts again from zero flow."""
         batch, _, *size = level.context.shape
         flow, state = (level.other.new_zeros(batch, n, *size) for n in (2, self.matcher.STATE))
         for turn in range(RESTART_PASSES):
             flow, state = self.matcher(level, flow, swap(flow), state, turn == 0)
-        return Guess(flow, state)
+        return Hypothesis(flow, state)
 
 
 def _standardize(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:

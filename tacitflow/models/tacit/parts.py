@@ -1,4 +1,4 @@
-"""What both generations of `tacit` are built from."""
+"""What `tacit` is built from."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -15,6 +15,7 @@ from tacitflow.config.stages import Config, Phase, plan_phases, skipping_set
 from tacitflow.datasets.loading.batches import Draws
 from tacitflow.datasets.sets import Data, PairSet, get_dataset, segmenter_kind, with_segments
 from tacitflow.formats.frames import Size
+from tacitflow.methods.selection import StageMethods
 from tacitflow.models.network import get_model
 from tacitflow.models.weights import Weights, read_weights
 from tacitflow.storage.lock import locked
@@ -42,6 +43,7 @@ class Job:
     trace: ModuleTrace
     processes: int
     warnings: list[str]
+    untrained_debug: bool  # --DEBUG from random weights, so that later stages begin before anything is learnt
     folder: RunFolder = RunFolder("")  # noqa: RUF009 (it is frozen)
     started: str = ""  # when the folder was made
     how_to_go_on: str = ""
@@ -60,7 +62,8 @@ class Job:
         assert each.segments
         # Labels go by a pair's place, so they hold only for a set of that size.
         labels = self.folder.path(f"{LABELS}/step_{phase.steps.start:08d}_of_{len(each.pairs)}_pairs")
-        return Draws(each.pairs, phase, size, each.chunks, each.segments, labels)
+        methods = StageMethods(phase.config)
+        return Draws(each.pairs, phase, size, each.chunks, each.segments, labels, methods.needs, methods.loaders)
 
 
 def prepare_job(
@@ -100,14 +103,15 @@ def _checked_job(origin: Origin, device: torch.device, processes: int | None) ->
     preflight.check_stages(model, phases, sizes)
     trace = checked_trace(model, config, min(sizes.values())) if phases else ModuleTrace()
     validation, doubts = preflight.usable_validation(data, list(train_sets.values())) if phases else ([], [])
-    doubts += preflight.check_segments(phases, train_sets, validation) + preflight.untaught_uncertainty(config)
+    doubts += preflight.check_segments(phases, train_sets, validation) + preflight.method_warnings(config)
     if phases and config.model.needs_segments:
         start = replace(
             start, weights=replace(start.weights, segmenter=segmenter_kind(config.data, [*train_sets.values()]))
         )
     if (current := train_sets.get(start.state.train_set)) and len(current.pairs) != start.state.train_pairs:
         doubts.append(f"{current.name} had {start.state.train_pairs:,} pairs at the checkpoint, so its order changes.")
-    return Job(config, start, phases, train_sets, sizes, validation, trace, processes, warnings + doubts)
+    untrained = origin.debug and not config.train.pretrained_model
+    return Job(config, start, phases, train_sets, sizes, validation, trace, processes, warnings + doubts, untrained)
 
 
 def _phases_left(config: Config, origin: Origin) -> list[Phase]:
@@ -141,7 +145,8 @@ def _starting_point(config: Config, origin: Origin) -> tuple[nn.Module, Checkpoi
         start.weights.load_into(model, config.model)
         same = origin.optimizer in (None, (config.train.optim, config.train.optim_params))
         weights = replace(start.weights, config=config.model, tensors=model.state_dict())  # a free key may differ
-        average = weights.tensors | start.average if start.average and config.train.ema else {}
+        averaged = weights.tensors if start.average and config.train.ema else {}
+        average = {name: start.average.get(name, tensor) for name, tensor in averaged.items()}
         return model, replace(start, weights=weights, optimizer=start.optimizer if same else {}, average=average)
     if config.train.pretrained_model:
         read_weights(config.train.pretrained_model).load_into(model, config.model)

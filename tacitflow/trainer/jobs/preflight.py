@@ -16,6 +16,7 @@ from tacitflow.datasets.segments import SegmentSource
 from tacitflow.datasets.sets import Data, PairSet
 from tacitflow.formats.frames import Size, show_size
 from tacitflow.inference.evaluate import read_example
+from tacitflow.methods.selection import StageMethods
 from tacitflow.trainer.staged import get_trainer
 from tacitflow.utils.errors import InputError
 from tacitflow.utils.randomness import keyed_rng
@@ -69,14 +70,15 @@ def check_stages(model: nn.Module, phases: Sequence[Phase], sizes: dict[int, Siz
             trainer.make_optimizer()
             trainer.check(sizes[phase.train_set])
         except InputError as error:
-            raise InputError(str(error) if phase.stage == "base" else f"train.{phase.stage}: {error}") from error
+            message = phase.config.in_own_keys(str(error))
+            raise InputError(message if phase.stage == "base" else f"train.{phase.stage}: {message}") from error
 
 
 def check_segments(phases: Sequence[Phase], train: dict[int, PairSet], validation: Sequence[PairSet]) -> list[str]:
     """Refuses a run whose segment files are absent or of other frames. Gives warnings if just a few are absent."""
     wanted = {}  # by set and whether it is of key objects: who first needs them
     for phase in reversed(phases):
-        for kind in phase.config.needs & {"segments", "objects"}:
+        for kind in StageMethods(phase.config).needs & {"segments", "objects"}:
             wanted[phase.train_set, kind == "objects"] = "The run" if phase.stage == "base" else f"train.{phase.stage}"
     checks = [(train[place], objects, who) for (place, objects), who in sorted(wanted.items())]
     if phases and phases[0].config.model.needs_segments:
@@ -104,11 +106,13 @@ def _read_segments(source: SegmentSource, objects: bool, config: DataConfig, pai
     (source.objects if objects else source.ids)(pair, prepare_pair(pair, whole, keyed_rng(0, "probe")))
 
 
-def untaught_uncertainty(config: Config) -> list[str]:
-    trains = [phase.config.train for phase in plan_phases(config)]
-    taught = any(each.w_uncertainty and (each.self_supervision or each.has_lessons) for each in trains)
-    warning = "model.uncertainty is learnt from self-teaching passes, and no stage has one with a w_uncertainty."
-    return [warning] if getattr(config.model, "uncertainty", False) and not taught else []
+def method_warnings(config: Config) -> list[str]:
+    stages = [StageMethods(phase.config) for phase in plan_phases(config)]
+    running = [stage.with_terms for stage in stages]
+    found = (
+        warning for stage in stages for method in stage.configured.values() for warning in method.warnings(running)
+    )
+    return list(map(config.in_own_keys, dict.fromkeys(found)))
 
 
 def usable_validation(data: Data, train: Sequence[PairSet]) -> tuple[list[PairSet], list[str]]:

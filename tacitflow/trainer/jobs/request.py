@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from tacitflow import storage
-from tacitflow.config.checking import check_config
+from tacitflow.config.checking import check_config, translated
 from tacitflow.config.layers import Layer, flatten, keyed_layer, option_layer, read_layers
 from tacitflow.config.schema import CLASSICAL
 from tacitflow.config.stages import Config
@@ -91,7 +91,7 @@ def find_origin(request: Request, device_type: str) -> Origin:
         if parent:  # the fork's own config lies over these
             data = check_config(parent.config_layers()).data
             layers.insert(0, keyed_layer(parent.url, {"data.root": data.root, "data.segments": data.segments}))
-        layers += _inherited(check_config(_with_options(layers, request, None)), parent)
+        layers = _with_inherited(layers, check_config(_with_options(layers, request, None)), parent)
         layers = _with_options(layers, request, device_type if request.debug else None)
 
     forks = request.changes_config or choice is not None or exact not in (None, parent)
@@ -123,16 +123,19 @@ def _with_options(layers: list[Layer], request: Request, debug_device: str | Non
     return [*layers, _anchored(check_config(layers))]
 
 
-def _inherited(config: Config, parent: RunFolder | None) -> list[Layer]:
-    """The model's keys that follow the run or the weights that a job starts from. A switch that is off does not."""
-    keys, weights = config.model.inherited_keys, config.train.pretrained_model
-    if keys and parent:
-        source, model = parent.url, check_config(parent.config_layers()).model
-    elif keys and weights:
-        source, model = weights, read_weights(weights).config
-    else:
-        return []
-    return [keyed_layer(source, {f"model.{key}": value for key, value in model if key in keys and value is not False})]
+def _with_inherited(layers: list[Layer], config: Config, parent: RunFolder | None) -> list[Layer]:
+    """With the model's keys that follow the run or the weights that a job starts from.
+
+    Its optional parts follow them unless a layer says otherwise; its `inherited_keys` overrule the config's files.
+    """
+    own, weights = config.model, config.train.pretrained_model
+    if not (own.inherited_keys or own.optional_parts) or not (parent or weights):
+        return layers
+    model = check_config(parent.config_layers()).model if parent else read_weights(str(weights)).config
+    written = flatten(translated(layers)).get("model", {})
+    keys = {*own.inherited_keys, *(key for key in own.optional_parts if key not in written)}
+    source = parent.url if parent else str(weights)
+    return [*layers, keyed_layer(source, {f"model.{key}": value for key, value in model if key in keys})]
 
 
 def _anchored(config: Config) -> Layer:
@@ -184,17 +187,25 @@ def _fork_point(parent: RunFolder, choice: str) -> Checkpoint:
 
 def check_same_run(folder: RunFolder, config: Config) -> None:
     """A run may go on in place in other circumstances, but with no other change."""
-    saved, asked = _leaves(check_config(folder.config_layers()).to_dict()), _leaves(config.to_dict())
+    saved, asked = _every_key(check_config(folder.config_layers())), _every_key(config)
     for key in saved | asked:
-        if saved.get(key) != asked.get(key) and not CIRCUMSTANCES.fullmatch(key):
+        if saved.get(key) != asked.get(key) and not CIRCUMSTANCES.fullmatch(re.sub(r"^train\.stage\d+\.", "", key)):
             raise InputError(
-                f"{folder.url} holds a run whose {key} is {saved.get(key)}, not {asked.get(key)}; "
+                f"{folder.url} holds a run whose {config.in_own_keys(key)} is {saved.get(key)}, not {asked.get(key)}; "
                 "choose another --run-dir, and add --resume to fork this one into it."
             )
+
+
+def _every_key(config: Config) -> dict[str, Any]:
+    """With each stage's values in full, since two ways of writing a stage may come to the same."""
+    keys = _leaves(config.in_stage(None).to_dict())
+    for stage in config.stages:
+        keys |= _leaves({"epoch": stage.epoch} | config.in_stage(stage).to_dict(), f"train.{stage.name}.")
+    return keys
 
 
 def _leaves(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     leaves: dict[str, Any] = {}
     for key, value in values.items():
-        leaves |= _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        leaves |= _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {prefix + key: value}
     return leaves

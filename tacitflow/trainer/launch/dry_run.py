@@ -56,12 +56,12 @@ def dry_run(job: Job, ranks: Ranks) -> None:
 
 
 def _first_batch(job: Job, learner: Learner, step: range, ranks: Ranks) -> Batch:
-    """For a multi-frame stage each rank labels its pairs for itself, in a folder that does not last."""
+    """For a stage with pseudo-labels, each rank labels its pairs for itself, in a folder that does not last."""
     with TemporaryDirectory() as folder:
         draws, start = replace(job.draws(learner.phase), labels=folder), time.perf_counter()
-        if learner.phase.config.train.multi_frame:
+        for method in learner.trainer.stage_methods.labellers:
             estimator, pairs = estimator_of(learner.weights(), ranks.device), job.train_sets[draws.phase.train_set]
-            labelled = sum(1 for _ in label_pairs(estimator, pairs, draws, step, Ranks(ranks.device)))
+            labelled = sum(1 for _ in label_pairs(method, estimator, pairs, draws, step, Ranks(ranks.device)))
             log.info(
                 "Labelling takes %.3g s a pair, on top of the length below.", (time.perf_counter() - start) / labelled
             )

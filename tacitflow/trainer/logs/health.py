@@ -17,7 +17,8 @@ RECOVERED_VISIBILITY = 0.5
 class Watch:
     """Every rank sees the same reports, so all of them stop at the same step."""
 
-    def __init__(self) -> None:
+    def __init__(self, untrained_debug: bool) -> None:
+        self.untrained_debug = untrained_debug
         self.visibility_is_low = False
         self.named: set[str] = set()
 
@@ -53,7 +54,14 @@ class Watch:
         return None
 
     def _visibility(self, visibility: float, step: int) -> None:
-        if visibility < LOW_VISIBILITY and not self.visibility_is_low:
+        has_fallen = visibility < LOW_VISIBILITY and not self.visibility_is_low
+        if has_fallen and self.untrained_debug:
+            log.info(
+                "Low visibility is expected under --DEBUG. After %d steps the network still gives much the same flow "
+                "in both directions, which fails the forward-backward check; loss.min_visibility keeps the loss going.",
+                step - 1,
+            )
+        elif has_fallen:
             log.warning(
                 "Step %d: only %.0f%% of the pixels count as visible, so the loss says little. If this lasts, "
                 "keep loss.occ_from_back on for longer, and see that loss.min_visibility is set.",

@@ -1,10 +1,11 @@
-"""A checkpoint: weights, optimizer state and a few counters. All else about a step follows from the config."""
+"""A checkpoint: weights, the states of the optimizer and the methods, and a few counters."""
 
 from dataclasses import asdict, dataclass, field, replace
 
 from torch import Tensor
 
 from tacitflow import storage
+from tacitflow.config.aliases import tensor_name
 from tacitflow.formats.tensor_files import decode_tensors
 from tacitflow.models.weights import Weights
 from tacitflow.utils.errors import InputError
@@ -32,7 +33,7 @@ class Checkpoint:
     optimizer: dict[str, Tensor]
     state: RunState
     average: dict[str, Tensor] = field(default_factory=dict)  # of the weights, with train.ema
-    objects: dict[str, Tensor] = field(default_factory=dict)  # the cache of key objects
+    methods: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # each one's state, by its name
 
     @property
     def result(self) -> Weights:
@@ -40,7 +41,8 @@ class Checkpoint:
         return replace(self.weights, tensors=self.average or self.weights.tensors)
 
     def encode(self) -> bytes:
-        parts = {"optimizer.": self.optimizer, "average.": self.average, "objects.": self.objects}
+        parts = {"optimizer.": self.optimizer, "average.": self.average}
+        parts |= {f"methods.{name}.": state for name, state in self.methods.items()}
         more = {prefix + key: value for prefix, part in parts.items() for key, value in part.items()}
         return self.weights.encode(more, run=asdict(self.state), checksum=True)
 
@@ -49,9 +51,11 @@ def read_checkpoint(url: str) -> Checkpoint:
     tensors, description = decode_tensors(storage.read(url), url)
     if "run" not in description:
         raise InputError(f"{url} holds weights alone; start from it with -m, or resume from a checkpoint.")
-    optimizer, average, objects = (
-        {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
-        for prefix in ("optimizer.", "average.", "objects.")
-    )
+    tensors = {tensor_name(key): value for key, value in tensors.items()}
+
+    def part(prefix: str) -> dict[str, Tensor]:
+        return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
+
+    methods = {name: part(f"methods.{name}.") for name in {key.partition(".")[0] for key in part("methods.")}}
     weights = Weights.decoded(tensors, description, url)
-    return Checkpoint(weights, optimizer, RunState(**description["run"]), average, objects)
+    return Checkpoint(weights, part("optimizer."), RunState(**description["run"]), part("average."), methods)

@@ -24,7 +24,7 @@ from tacitflow.version import __version__
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METRICS = "metrics.jsonl"
 LOG = "train.log"
 PREVIEW = "preview.png"
@@ -86,6 +86,9 @@ class RunFolder:
         self._write_json("run.json", record)
 
     def write_config(self, config: Config) -> None:
+        """It is written in today's format, so an older run's record is brought up to that version first."""
+        if (record := self.record())["format_version"] != FORMAT_VERSION:
+            self._write_json("run.json", record | {"format_version": FORMAT_VERSION})
         self._write_json("config.json", config.to_dict())
 
     def _write_json(self, name: str, values: dict[str, Any]) -> None:

@@ -1,0 +1,107 @@
+"""What a way of learning looks like from outside. Every hook has a default that does nothing."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tacitflow.augment.views import View
+from tacitflow.config.schema import Need
+from tacitflow.config.stages import Config
+from tacitflow.datasets.loading.batches import Sample
+from tacitflow.datasets.pairs import Pair
+from tacitflow.datasets.sets import PairSet
+from tacitflow.formats.frames import Size
+from tacitflow.methods.step import Step, Terms
+from tacitflow.models.network import Flows
+
+PairFlows = Callable[[Pair], list[np.ndarray]]  # the model's forward and backward flow, H x W x 2 each
+
+
+class Student(Protocol):
+    """The model in training, however it is shared between the ranks. Every rank must make the same calls."""
+
+    def weights(self) -> dict[str, Tensor]:
+        """Its whole `state_dict`, to be read and not changed."""
+
+    def copy(self) -> nn.Module:
+        """A whole model with those weights, in evaluation mode and without gradients."""
+
+
+class Method:
+    """One is made for each stage, and more for the checks before a run. So anything costly belongs in `start`."""
+
+    exclusive: ClassVar[bool] = False  # in a stage that has it, the other methods add no terms
+    channels: ClassVar[int] = 0  # of what `load` gives
+
+    def __init__(self, name: str, config: Any, stage: Config) -> None:
+        self.name, self.config, self.stage = name, config, stage
+
+    # Before the run
+
+    @property
+    def active(self) -> bool:
+        """If not, the stage leaves it out, and its state is kept for later."""
+        return True
+
+    @property
+    def teaches(self) -> bool:
+        """Whether it makes passes that `after_pass` will see."""
+        return False
+
+    def debug_keys(self, frame_size: Size | None) -> dict[str, Any]:
+        """The keys of its own that `--DEBUG` must set. The size is given if `--DEBUG` shrinks the frames to it."""
+        return {}
+
+    def check(self, frame_size: Size) -> None:
+        """Raise an `InputError` to refuse the stage."""
+
+    def warnings(self, stages: Sequence[Mapping[str, "Method"]]) -> list[str]:
+        """What to tell the user, in view of the methods of all the run's stages."""
+        return []
+
+    # The data
+
+    @property
+    def needs(self) -> set[Need]:
+        return set()
+
+    def load(self, sample: Sample) -> np.ndarray:
+        """`channels` x H x W values on a sample's crop, for `batch.extras[name]`. It runs in the loader's workers."""
+        raise NotImplementedError
+
+    def labeller(self, pairs: PairSet, flows_of: PairFlows, device: torch.device) -> Callable[[Pair], np.ndarray]:
+        """If it needs "labels": a function from a pair to its H x W x 2 pseudo-label, which is NaN where unknown."""
+        raise NotImplementedError
+
+    # A step
+
+    def prepare(self, step: Step) -> None:
+        """Change `step.inputs`, before any method's terms."""
+
+    def terms(self, step: Step) -> Terms:
+        return {}
+
+    def views(self, step: Step, flow: Tensor, visible: Tensor) -> Iterator[tuple[str, View]]:
+        """Its part of the trainer's `self_teaching_views`."""
+        return iter(())
+
+    def after_pass(self, step: Step, answer: Flows, view: View) -> None:
+        """Called for every method's self-teaching passes."""
+
+    # Its state, which must be the same on every rank
+
+    def start(self, student: Student) -> None:
+        """Called at the start of a stage or a resumed run, before `load_state`."""
+
+    def update(self, student: Student, shared: Sequence[Any]) -> None:
+        """Called after each optimizer step, with what it gave to `step.share` for each sample of the global batch."""
+
+    def state(self) -> Mapping[str, Tensor]:
+        """What a checkpoint keeps, and the next stage goes on with."""
+        return {}
+
+    def load_state(self, tensors: dict[str, Tensor]) -> None:
+        """Called only if there is an earlier state."""

@@ -1,0 +1,37 @@
+"""The methods that a stage's config selects."""
+
+from tacitflow.config.registry import METHODS
+from tacitflow.config.schema import Need
+from tacitflow.config.stages import Config
+from tacitflow.formats.frames import Size
+from tacitflow.methods.method import Method
+from tacitflow.utils.errors import InputError
+
+
+class StageMethods:
+    """Each group is by name, in the order of a step."""
+
+    def __init__(self, stage: Config) -> None:
+        self.configured: dict[str, Method] = {
+            name: METHODS.builders[name](name, section, stage) for name, section in stage.methods.items()
+        }
+        self.active = {name: method for name, method in self.configured.items() if method.active}
+        self.with_terms = {name: method for name, method in self.active.items() if method.exclusive} or self.active
+        self.needs: set[Need] = {need for method in self.with_terms.values() for need in method.needs}
+        if stage.model.needs_segments:
+            self.needs.add("segments")
+
+    @property
+    def loaders(self) -> dict[str, Method]:
+        return {name: method for name, method in self.with_terms.items() if method.channels}
+
+    @property
+    def labellers(self) -> list[Method]:
+        return [method for method in self.with_terms.values() if "labels" in method.needs]
+
+    def check(self, frame_size: Size) -> None:
+        if len(self.labellers) > 1:
+            names = " and ".join(method.name for method in self.labellers)
+            raise InputError(f"A stage has one set of labels, but {names} both make them; keep one.")
+        for method in self.active.values():
+            method.check(frame_size)

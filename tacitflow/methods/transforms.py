@@ -1,0 +1,110 @@
+"""ARFlow (Liu et al., CVPR 2020): the first pass teaches an affine view and a crop, in which flow is harder to see."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, model_validator
+from torch import Tensor
+
+from tacitflow.augment.affine import AffineConfig, affine_view, can_fit
+from tacitflow.augment.views import SMALLEST_VIEW, View, crop_view
+from tacitflow.config.registry import METHODS
+from tacitflow.config.schema import MethodConfig
+from tacitflow.config.section import Shape
+from tacitflow.datasets.loading.batches import Batch
+from tacitflow.formats.frames import Size, show_size
+from tacitflow.losses.self_teaching import self_teaching_term
+from tacitflow.methods.method import Method
+from tacitflow.methods.step import Step, Terms
+from tacitflow.utils.errors import InputError
+
+
+class TransformsConfig(MethodConfig):
+    weight: NonNegativeFloat = 0.02
+    eps: NonNegativeFloat = 0.0
+    power: PositiveFloat = 1.0
+    appearance: bool = False  # a pass on the whole frames, in a changed appearance
+    affine: bool = False  # that pass sees them under an affine map too
+    affine_ranges: AffineConfig = AffineConfig()
+    mask_occluded: bool = True  # in that pass
+    crop: bool = False  # a pass on a crop
+    crop_size: Shape | None = None
+
+    always: ClassVar = True
+
+    @model_validator(mode="after")
+    def _crop_has_a_size(self) -> Self:
+        if self.crop and self.crop_size is None:
+            raise ValueError("transforms.crop is on, so transforms.crop_size must give the size of its crop")
+        return self
+
+
+class Occluder(Method):
+    """A method that adds to the occlusion that the crop makes. Without a crop, the occluded view is a pass itself."""
+
+    term: ClassVar[str]  # the name of that pass
+
+    @property
+    def active(self) -> bool:
+        return cast(TransformsConfig, self.stage.methods["transforms"]).weight > 0
+
+    @property
+    def teaches(self) -> bool:
+        return True
+
+    def occlude(self, view: View, batch: Batch) -> View:
+        raise NotImplementedError
+
+
+@METHODS.register("transforms", TransformsConfig)
+class Transforms(Method):
+    config: TransformsConfig
+
+    @property
+    def teaches(self) -> bool:
+        return bool(self.config.weight and (self.config.appearance or self.config.crop))
+
+    def terms(self, step: Step) -> Terms:
+        distance = partial(self_teaching_term, eps=self.config.eps, power=self.config.power)
+        views = step.trainer.lessons(step.batch, step.flow, step.scored)  # `views`, and a plug-in trainer's own
+        return {name: self.config.weight * step.teach(view, distance) for name, view in views}
+
+    def views(self, step: Step, flow: Tensor, visible: Tensor) -> Iterator[tuple[str, View]]:
+        config, batch = self.config, step.batch
+        occluders = [method for method in step.methods.values() if isinstance(method, Occluder)]
+        if not (self.teaches or occluders):
+            return
+        view = step.view(flow, visible)
+        if config.appearance:
+            moved = affine_view(view, config.affine_ranges, batch.rngs("affine")) if config.affine else view
+            if not config.mask_occluded:
+                moved = moved._replace(visible=torch.ones_like(visible))
+            yield "affine" if config.affine else "appearance", moved
+        for occluder in occluders:
+            view = occluder.occlude(view, batch)
+        if config.crop and config.crop_size:
+            yield "crop", crop_view(view, config.crop_size, batch.rngs("crop"))
+        elif occluders:
+            yield occluders[0].term, view
+
+    def debug_keys(self, frame_size: Size | None) -> dict[str, Any]:
+        if not (frame_size and self.config.crop_size):
+            return {}
+        half = np.maximum(np.array(frame_size) // 2, SMALLEST_VIEW)
+        return {"crop_size": np.minimum(self.config.crop_size, half).tolist()}
+
+    def check(self, frame_size: Size) -> None:
+        config = self.config
+        if config.crop and config.crop_size and np.greater(config.crop_size, frame_size).any():
+            raise InputError(
+                f"transforms.crop_size is {show_size(config.crop_size)}, "
+                f"which is larger than the {show_size(frame_size)} frames."
+            )
+        if config.appearance and config.affine and not can_fit(config.affine_ranges):
+            raise InputError(
+                "transforms.affine_ranges gives no view that stays inside the frame; "
+                "raise its zoom or narrow its ranges."
+            )

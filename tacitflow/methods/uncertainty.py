@@ -1,0 +1,53 @@
+"""After U2Flow (Sun et al., CVPR 2026): a model's uncertainty learns the size of its error in self-teaching passes."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from tacitflow.augment.views import View
+from tacitflow.config.registry import METHODS
+from tacitflow.config.schema import MethodConfig
+from tacitflow.losses.objective import sample_mean
+from tacitflow.methods.method import Method
+from tacitflow.methods.step import Step
+from tacitflow.models.network import Flows
+
+
+class UncertaintyConfig(MethodConfig):
+    weight: NonNegativeFloat = 0.005
+
+    always: ClassVar = True
+
+
+@METHODS.register("uncertainty", UncertaintyConfig)
+class Uncertainty(Method):
+    config: UncertaintyConfig
+
+    @property
+    def active(self) -> bool:
+        return self.config.weight > 0
+
+    def after_pass(self, step: Step, answer: Flows, view: View) -> None:
+        if answer.uncertainty:
+            term = uncertainty_term(answer.forward[0], answer.uncertainty[0], view.flow, view.visible)
+            step.add({"uncertainty": self.config.weight * step.by_sample(term)})
+
+    def warnings(self, stages: Sequence[Mapping[str, Method]]) -> list[str]:
+        taught = any(self.name in methods and any(each.teaches for each in methods.values()) for methods in stages)
+        if taught or not getattr(self.stage.model, "uncertainty", False):
+            return []
+        return [
+            "model.uncertainty is learnt from self-teaching passes, and no stage has one while uncertainty.weight "
+            "is above 0."
+        ]
+
+
+def uncertainty_term(flow: Tensor, scale: Tensor, target: Tensor, visible: Tensor) -> Tensor:
+    """How unlikely a pass's error is under a Laplace distribution of that scale; N values. It leaves the flow alone.
+
+    It is least where the scale is the mean error of a component.
+    """
+    surprise = (flow.detach() - target).abs() / scale + scale.log()
+    return sample_mean(surprise * visible) / (sample_mean(visible) + 1e-7)
