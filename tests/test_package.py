@@ -8,11 +8,14 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
-from tacitflow.config.registry import DATASETS, LOSSES, MODELS, TRAINERS
+from tacitflow.config.aliases import FLAT_KEYS
+from tacitflow.config.registry import DATASETS, LOSSES, METHODS, MODELS, TRAINERS
 from tests.clips import panning, write_frames
 from tests.support import REPO, options
 
@@ -100,9 +103,45 @@ def test_no_private_name_of_a_library_is_used():
     assert {name: place for name, place in used.items() if name not in own} == {}
 
 
+def imports_of(path):
+    """The package's modules and folders that a file names, imports for type checking included."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("tacitflow"):
+            for name in node.names:
+                place = REPO.joinpath(*node.module.split("."), name.name)
+                is_module = place.is_dir() or place.with_suffix(".py").is_file()
+                yield (place if is_module else place.parent).relative_to(REPO).parts
+
+
+def test_there_is_no_import_circle_among_the_files_and_folders_of_any_folder():
+    uses = defaultdict(set)
+    for path in (REPO / "tacitflow").rglob("*.py"):
+        own = path.relative_to(REPO).with_suffix("").parts
+        for other in imports_of(path):
+            if parting := [n + 1 for n, names in enumerate(zip(own, other, strict=False)) if names[0] != names[1]]:
+                uses[own[: parting[0]]].add(other[: parting[0]])
+    assert ("tacitflow", "datasets", "pairs") in uses["tacitflow", "datasets", "sources"]
+    TopologicalSorter(uses).prepare()
+
+
+def test_only_a_methods_own_file_and_the_aliases_name_it():
+    names = {"collage": "collage", "multi_frame": "multi.frame", "self_supervision": "self.supervision"}
+    for name, pattern in names.items():
+        files = {
+            path for path in (REPO / "tacitflow").rglob("*.py") if re.search(pattern, path.read_text(), re.IGNORECASE)
+        }
+        assert {path.stem for path in files} == {name, "aliases", "__init__"}
+    for path in (REPO / "tacitflow").rglob("*.py"):
+        used = {parts[2] for parts in imports_of(path) if parts[1:2] == ("methods",) and len(parts) > 2}
+        assert path.parent.name == "methods" or used <= {"method", "selection", "step"}, path
+
+
 def test_every_config_key_is_in_the_reference():
-    keys = set()
-    for registry in (DATASETS, LOSSES, MODELS, TRAINERS):
+    keys = {
+        *FLAT_KEYS,
+        *(name for name, method in METHODS.builders.items() if method.__module__.startswith("tacitflow.")),
+    }
+    for registry in (DATASETS, LOSSES, METHODS, MODELS, TRAINERS):
         for schema in registry.schemas.values():
             if schema.__module__.startswith("tacitflow."):
                 described = schema.model_json_schema()

@@ -79,6 +79,31 @@ class SmoothRaft(Raft):
                 self.set_submodule(name, nn.SiLU())
 
 
+@plugins.register_method("averaged")
+class Averaged(plugins.Method):
+    """A teacher that follows the weights, however they are sharded."""
+
+    def start(self, student):
+        self.teacher = student.copy()
+
+    def terms(self, step):
+        return {
+            "averaged": 0.02
+            * step.teach(step.view(step.estimate(step.pair, network=self.teacher).forward[0], step.scored))
+        }
+
+    def update(self, student, shared):
+        weights = student.weights()
+        for name, average in self.teacher.named_parameters():
+            average.lerp_(weights[name], 0.5)
+
+    def state(self):
+        return self.teacher.state_dict()
+
+    def load_state(self, tensors):
+        self.teacher.load_state_dict(tensors)
+
+
 class FaultyConfig(plugins.TrainConfig):
     fault: str = "none"
     fault_steps: tuple[int, ...] = ()

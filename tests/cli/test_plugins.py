@@ -1,17 +1,58 @@
-"""The example in the guide, as it is printed there, and the names that plug-ins rely on."""
+"""The examples in the guide, as they are printed there, and the names that plug-ins rely on."""
 
 import inspect
 import re
+import shutil
 from operator import attrgetter
 
 import pytest
+import torch
 
 from tacitflow import plugins
-from tests.support import REPO, step_lines, validation_lines, write_frame
+from tests.support import (
+    REPO,
+    assert_identical,
+    checkpoint,
+    options,
+    part_of,
+    step_lines,
+    validation_lines,
+    write_drive,
+    write_frame,
+)
+
+
+def example(heading):
+    section = (REPO / "docs/extending.md").read_text().partition(f"\n## {heading}")[2].partition("\n## ")[0]
+    return dict(re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL))
+
+
+def test_the_mean_teacher_resumes_bit_for_bit_on_any_count_of_ranks(process, tmp_path):
+    blocks = example("Adding a method")
+    (tmp_path / "mean_teacher.py").write_text(blocks["python"])
+    (tmp_path / "taught.json").write_text(blocks["json"])
+    write_drive(tmp_path / "data", size=(64, 64))
+    small = options("data.epoches_raw=-1", "data.train_shape=[64,64]", "data.test_shape=[64,64]", "train.workers=0")
+    small += options("train.batch_size=2", "train.epoch_size=2", "train.save_iter=1", "train.keep_checkpoints=9")
+    small += options("train.val_epoch_size=9", "train.valid_size=1")
+    # One process then sums the gradients of single samples, as two ranks do.
+    whole = process(*blocks["sh"].split()[1:], *small, "--set", "train.accumulate=2", "--device", "cpu").folder
+    assert min(line["loss/mean_teacher"] for line in step_lines(whole).values()) > 0
+
+    before, after = checkpoint(whole, 2), checkpoint(whole, 3)  # across the change of stage
+    teachers, student = [part_of(each, "methods.mean_teacher.") for each in (before, after)], part_of(after, "model.")
+    assert_identical(teachers[1], {name: teachers[0][name].lerp(each, 1 - 0.9) for name, each in student.items()})
+    assert not any(torch.equal(teachers[1][name], each) for name, each in student.items())
+
+    again = shutil.copytree(whole, tmp_path / "again")
+    for step in (2, 3, 4):
+        (again / f"checkpoints/step_{step:08d}.safetensors").unlink()
+    resume = ("--plugin", "mean_teacher", "--resume", again, "--device", "cpu", "--set", "train.accumulate=1")
+    assert_identical(checkpoint(process(*resume, "--nproc", 2).folder, 4), checkpoint(whole, 4))
 
 
 def test_a_users_data_set_model_loss_and_trainer(process, tmp_path):
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (REPO / "docs/extending.md").read_text(), re.DOTALL))
+    blocks = example("Adding a data set")
     (tmp_path / "mine.py").write_text(blocks["python"])
     (tmp_path / "mine.json").write_text(blocks["json"])
     for number in range(6):
@@ -46,7 +87,21 @@ PROMISED = {
     "register_loss": "name schema",
     "register_model": "name schema",
     "register_trainer": "name schema",
+    "register_method": "name schema",
+    "crop_view": "view size rngs",
+    "Method.debug_keys": "self frame_size",
+    "Method.check": "self frame_size",
+    "Method.load": "self sample",
+    "Method.labeller": "self pairs flows_of device",
+    "Method.start": "self student",
+    "Method.prepare": "self step",
+    "Method.terms": "self step",
+    "Method.after_pass": "self step answer view",
+    "Method.update": "self student shared",
+    "Method.state": "self",
+    "Method.load_state": "self tensors",
     "StagedTrainer": "model config",
+    "StagedTrainer.self_teaching_views": "self batch flow visible",
     "StagedTrainer.losses": "self batch",
     "StagedTrainer.lessons": "self batch flow visible",
     "StagedTrainer.estimate": "self pair segments both_ways",

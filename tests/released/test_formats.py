@@ -11,7 +11,7 @@ import torch
 import tacitflow
 from tacitflow.formats.tensor_files import encode_tensors
 from tacitflow.models.weights import read_weights
-from tests.support import PLUGIN, options, step_lines
+from tests.support import PLUGIN, REPO, options, step_lines
 
 VERSION_1 = Path(__file__).parent / "version_1"
 TACIT = VERSION_1 / "tacit_run/checkpoints/step_00000001.safetensors"  # the first built-in model, with a smoother
@@ -47,3 +47,21 @@ def test_a_first_generation_run_resumes_and_todays_recipes_go_on_from_it(command
     for start in ("--resume", "-m"):
         folder = command("-c", "tacit", start, run, *short, *options("data.scenes.val_count=1")).folder
         assert read_weights(str(folder)).config.generation == 1
+
+
+@pytest.mark.parametrize("version", ["version_1", "version_2"])
+def test_a_run_with_key_objects_goes_on_with_its_cache(command, tmp_path, version):
+    """Its first step is saved. The cache is then full, so the next step pastes from it."""
+    released = VERSION_1.with_name(version)
+    folder = command(*PLUGIN, "--resume", shutil.copytree(released / "objects_run", tmp_path / "run")).folder
+    expected = json.loads((released / "objects_next_step.json").read_text())
+    assert step_lines(folder)[2] == pytest.approx(expected, rel=1e-3)
+    assert expected["count/objects"] == 3
+    assert json.loads((folder / "run.json").read_text())["format_version"] == 2
+
+
+def test_a_version_1_run_can_be_queued_again_with_the_command_that_started_it(command, tmp_path):
+    folder = shutil.copytree(VERSION_1 / "objects_run", tmp_path / "run")
+    arguments = json.loads((folder / "run.json").read_text())["command"][1:-1]
+    shutil.copytree(REPO / "tests", tmp_path / "tests", ignore=lambda _, names: set(names) - {"tiny.json"})
+    assert list(step_lines(command(*arguments, folder).folder)) == [1, 2]

@@ -29,13 +29,22 @@ TOLERANCE = 5e-4  # of the distance that training has moved the weights
 # Muon magnifies rounding in a gradient's weakest directions. In RAFT's few cells and in a segment's maximum, rounding
 # can tip a choice that a whole channel hangs on.
 WIDER = {"tacit": 5e-3, "raft": 5e-3, "unsamflow": 5e-3}
+GPU_TOLERANCE = 5e-3  # the reference runs on the CPU, whose kernels round otherwise
+NO_NOISE = ("methods.transforms.affine_ranges.add_noise=false",)  # a GPU's generator draws other noise
 
 QUICK = ("train.val_epoch_size=9", "data.scenes.val_count=1", "train.save_iter=3")
 SHORT = (*QUICK, "train.epoch_size=1")  # two steps on each train set, three of them with self-teaching
 # At the tiny config's rate some runs are chaotic: rounding alone sets two of them apart within four steps.
 GENTLE = ("train.lr=2e-5", "train.lr_scheduler.params.max_lr=4e-5")
 MODELS = {
-    "knotty": ("model.type=knotty", "train.ema=0.9", "train.max_grad_norm=0.01", "train.epoch_size=2", *QUICK),
+    "knotty": (
+        "model.type=knotty",
+        "train.ema=0.9",
+        "train.max_grad_norm=0.01",
+        "train.epoch_size=2",
+        "methods.averaged={}",
+        *QUICK,
+    ),
     "adamw": ("model.type=knotty", "train.optim=adamw", *GENTLE, *SHORT),
     "pwclite": ("model.type=pwclite", "model.standardize_features=true", "train.optim=sgd", *SHORT),
     "unsamflow": (
@@ -109,13 +118,13 @@ def cut_at(folder, step, copy):
     return copy
 
 
-def check_layouts(tmp_path, count, device="cpu", tolerance=TOLERANCE):
+def check_layouts(tmp_path, count, device="cpu", tolerance=TOLERANCE, more=()):
     cases = [(model, layout) for model, layouts in CASES[count].items() for layout in layouts]
-    references = {model: alone(tmp_path / model, *MODELS[model]) for model in CASES[count]}
-    requests = [request_for(tmp_path / "_".join(case), *settings_of(*case)) for case in cases]
+    references = {model: alone(tmp_path / model, *MODELS[model], *more) for model in CASES[count]}
+    requests = [request_for(tmp_path / "_".join(case), *settings_of(*case), *more) for case in cases]
     for layout in CASES[count]["knotty"]:  # one process's checkpoint, resumed under each layout
         folder = cut_at(references["knotty"], 6, tmp_path / f"into_{layout}")
-        requests.append(request_for(folder, *settings_of("knotty", layout)))
+        requests.append(request_for(folder, *settings_of("knotty", layout), *more))
     run_all(requests, count, tmp_path, device)
 
     drifts = {}
@@ -125,9 +134,15 @@ def check_layouts(tmp_path, count, device="cpu", tolerance=TOLERANCE):
         norms = [[line["grad_norm"] for line in step_lines(each).values()] for each in (folder, reference)]
         assert norms[0] == pytest.approx(norms[1], rel=10 * tolerance), (model, layout)
     for layout in CASES[count]["knotty"]:
-        back = alone(cut_at(tmp_path / f"knotty_{layout}", 6, tmp_path / f"from_{layout}"), *MODELS["knotty"])
+        back = alone(cut_at(tmp_path / f"knotty_{layout}", 6, tmp_path / f"from_{layout}"), *MODELS["knotty"], *more)
         for folder in (tmp_path / f"into_{layout}", back):
-            for part in (("model.", ""), ("average.", ""), ("optimizer.", "/exp_avg"), ("optimizer.", "/exp_avg_sq")):
+            for part in (
+                ("model.", ""),
+                ("average.", ""),
+                ("methods.averaged.", ""),
+                ("optimizer.", "/exp_avg"),
+                ("optimizer.", "/exp_avg_sq"),
+            ):
                 drifts[folder.name, *part] = drift(folder, references["knotty"], *part)
     print(drifts)
     limits = {case: max(tolerance, WIDER.get(case[0], 0)) for case in drifts}
@@ -171,7 +186,7 @@ def test_four_ranks(tmp_path):
 def test_on_gpus(tmp_path, count):
     if torch.cuda.device_count() < count:
         pytest.skip(f"needs {count} GPUs")
-    check_layouts(tmp_path, count, "cuda", tolerance=0.1)  # a GPU draws other noise for the affine views
+    check_layouts(tmp_path, count, "cuda", GPU_TOLERANCE, NO_NOISE)
 
 
 @pytest.mark.parametrize("layout", ["accumulate", "recompute", "zero3", "offload"])
