@@ -2,13 +2,13 @@
 
 from tacitflow.augment.views import View, crop_view
 from tacitflow.config.aliases import FlatTrainConfig as TrainConfig
-from tacitflow.config.registry import DATASETS, LOSSES, METHODS, MODELS, TRAINERS
+from tacitflow.config.registry import DATASETS, LOSSES, MODELS, TRAINERS
 from tacitflow.config.schema import DataConfig, LossConfig, MethodConfig, ModelConfig
 from tacitflow.datasets.loading.batches import Batch
 from tacitflow.datasets.pairs import FilePair, Truth
 from tacitflow.datasets.sets import Data, PairSet
 from tacitflow.losses.objective import Context, Verdict
-from tacitflow.methods.method import Method
+from tacitflow.methods.method import Method, register_method
 from tacitflow.models.network import Flows
 from tacitflow.ops.image.warp import warp
 from tacitflow.trainer.staged import Outcome, StagedTrainer
@@ -16,7 +16,6 @@ from tacitflow.utils.errors import InputError
 
 register_dataset = DATASETS.register
 register_loss = LOSSES.register
-register_method = METHODS.register
 register_model = MODELS.register
 register_trainer = TRAINERS.register
 

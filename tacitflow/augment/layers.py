@@ -43,19 +43,19 @@ class Cutout(NamedTuple):
     tint: np.ndarray
 
     @classmethod
-    def draw(cls, size: np.ndarray, camera: Motion, shift: float, pace: float, rng: np.random.Generator) -> "Cutout":
+    def draw(cls, size: np.ndarray, camera: Motion, shift: float, speed: float, rng: np.random.Generator) -> "Cutout":
         centre, radius = rng.uniform(-0.05, 1.05, 2) * size, size.min() * np.exp(rng.uniform(-2.2, -0.1))
-        strength = 1.5 * pace * rng.random() ** 2
+        strength = 1.5 * speed * rng.random() ** 2
         own = random_homography(centre, shift * rng.uniform(0.05, 1) ** 2, strength, max(4 * radius, size.max()), rng)
-        waves = random_waves(3 * radius, 0.3 * pace**0.5 * rng.random() ** 2, rng) if rng.random() < 0.5 else None
+        waves = random_waves(3 * radius, 0.3 * speed**0.5 * rng.random() ** 2, rng) if rng.random() < 0.5 else None
         motion = Motion(own if rng.random() < 0.2 else camera.homography @ own, waves)
         mixing = rng.choice([-1, 1]) * np.exp(rng.uniform(-1.6, 0.5)) * np.eye(3)[rng.permutation(3)]
         return cls(centre, radius, motion, mixing, rng.uniform(0.05, 0.9) * rng.normal(1, 0.18, 3))
 
-    def limb(self, pace: float, rng: np.random.Generator) -> "Cutout":
+    def limb(self, speed: float, rng: np.random.Generator) -> "Cutout":
         """A similar cut-out, hinged to this one."""
         joint = self.centre + self.radius * rng.normal(0, 0.35, 2)
-        hinge = placement(joint, joint, angle=pace * rng.normal(0, 0.2))
+        hinge = placement(joint, joint, angle=speed * rng.normal(0, 0.2))
         radius, tint = max(self.radius * rng.uniform(0.4, 1), 4), self.tint * rng.normal(1, 0.12)
         motion = self.motion._replace(homography=self.motion.homography @ hinge)
         return Cutout(joint + radius * rng.normal(0, 0.5, 2), radius, motion, self.mixing, tint)

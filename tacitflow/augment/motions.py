@@ -77,11 +77,11 @@ def random_crease(size: np.ndarray, strength: float, rng: np.random.Generator) -
     return Crease(rng.uniform(0.2, 0.8, 2) * size, angle, forward, sideways)
 
 
-def random_camera(size: np.ndarray, shift: float, pace: float, rng: np.random.Generator) -> Motion:
-    """In a frame of that (width, height), whose middle moves by about `shift` px. `pace` scales all else."""
-    strength = pace * 1.4 * rng.random() ** 2
-    waves = random_waves(size.max(), 0.2 * pace**0.5 * rng.random() ** 3, rng)
-    creases = tuple(random_crease(size, pace * rng.random(), rng) for _ in range(rng.choice([0, 0, 1, 2])))
+def random_camera(size: np.ndarray, shift: float, speed: float, rng: np.random.Generator) -> Motion:
+    """In a frame of that (width, height), whose middle moves by about `shift` px. `speed` scales all else."""
+    strength = speed * 1.4 * rng.random() ** 2
+    waves = random_waves(size.max(), 0.2 * speed**0.5 * rng.random() ** 3, rng)
+    creases = tuple(random_crease(size, speed * rng.random(), rng) for _ in range(rng.choice([0, 0, 1, 2])))
     return Motion(random_homography(size / 2, shift, strength, size.max(), rng), waves, creases)
 
 

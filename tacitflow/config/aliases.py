@@ -10,6 +10,7 @@ from functools import reduce
 from typing import Annotated, Any, Self
 
 from pydantic import ValidationInfo, model_validator
+from pydantic_core import to_jsonable_python
 
 from tacitflow.config.schema import STAGE_KEY, MethodConfig, TrainConfig
 from tacitflow.utils.errors import InputError
@@ -39,11 +40,17 @@ class FlatTrainConfig(TrainConfig):
 
     @model_validator(mode="after")
     def _shows_the_methods(self, info: ValidationInfo) -> Self:
-        methods: Mapping[str, MethodConfig] = info.context or {}
-        for key, place in FLAT_KEYS.items():
-            name, *path = place.split(".")
-            if name in methods:
-                vars(self)[key] = reduce(getattr, path, methods[name])
+        """A subclass may give these keys its own defaults and checks, so the methods are settled from what they leave.
+
+        The context is a function from values for the `methods` section to the stage's checked methods.
+        """
+        if info.context:
+            stated = {key: to_jsonable_python(value) for key, value in self if key in FLAT_KEYS and value is not None}
+            methods: Mapping[str, MethodConfig] = info.context(
+                translate({"train": stated}, None, "").get("methods", {})
+            )
+            for key, (name, *path) in ((key, place.split(".")) for key, place in FLAT_KEYS.items()):
+                vars(self)[key] = reduce(getattr, path, methods.get(name))
         return self
 
 
@@ -88,12 +95,10 @@ def _move(values: dict[str, Any], old: str, new: str, source: str) -> None:
     target[new_key] = holder.pop(old_key)
 
 
-def flat_defaults(schema: Any) -> dict[str, Any]:
-    """The flat keys to which a plug-in's own `train` section gives a default."""
-    fields = {key: schema.model_fields[key] for key in FLAT_KEYS if key in schema.model_fields}
-    return {
-        key: field.default for key, field in fields.items() if not field.is_required() and field.default is not None
-    }
+def flat_values(methods: dict[str, Any]) -> dict[str, Any]:
+    """What an unchecked `methods` section sets, under the flat keys."""
+    places = {key: place.split(".") for key, place in FLAT_KEYS.items()}
+    return {key: holder[name] for key, (*path, name) in places.items() if name in (holder := _object_at(methods, path))}
 
 
 def in_flat_keys(message: str) -> str:

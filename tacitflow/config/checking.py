@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import NonNegativeInt, ValidationError
 from pydantic_core import ErrorDetails
 
-from tacitflow.config.aliases import FLAT_KEYS, flat_defaults, in_flat_keys, translate
+from tacitflow.config.aliases import FLAT_KEYS, FlatTrainConfig, flat_values, in_flat_keys, translate
 from tacitflow.config.layers import Layer, flatten, merge
 from tacitflow.config.registry import METHODS, TRAINERS, TYPED_SECTIONS
 from tacitflow.config.schema import STAGE_KEY, MethodConfig, ParallelConfig, TrainConfig
@@ -50,7 +50,8 @@ class _Mistake(Exception):
 
     def report(self, layers: Sequence[Layer], written: Sequence[Layer]) -> InputError:
         """Blame the last layer that has the key, or the most of it. `written` has the layers before translation."""
-        place = max(reversed(range(len(layers))), key=lambda place: self._depth_in(layers[place].values))
+        depths = [max(self._depth_in(each.values) for each in both) for both in zip(layers, written, strict=True)]
+        place = max(reversed(range(len(layers))), key=depths.__getitem__)
         message = f"{'.'.join(map(str, self.key))}: {self.complaint}"
         return InputError(
             f"{layers[place].source}: {message if layers[place] == written[place] else in_flat_keys(message)}"
@@ -95,9 +96,8 @@ def _config(values: dict[str, Any]) -> Config:
     if outline.trainer not in TRAINERS.schemas:
         raise _Mistake(("trainer",), TRAINERS.complaint(outline.trainer))
     schema: Any = TRAINERS.schemas[outline.trainer]
-    defaults = translate({"train": flat_defaults(schema)}, None, outline.trainer).get("methods", {})
     train = {key: value for key, value in outline.train.items() if not STAGE_KEY.fullmatch(key)}
-    base = {"loss": outline.loss, "methods": merge(defaults, outline.methods), "train": train}
+    base = {"loss": outline.loss, "methods": outline.methods, "train": train}
     return Config(
         outline.seed,
         outline.trainer,
@@ -130,8 +130,15 @@ def _staged_sections(
     values: dict[str, Any], schema: type[TrainConfig], key: Key
 ) -> tuple[Any, dict[str, MethodConfig], TrainConfig]:
     """The sections that a stage can change: `loss`, `methods` and `train`."""
-    loss, methods = _typed("loss", values["loss"], (*key, "loss")), _methods(values["methods"], (*key, "methods"))
-    return loss, methods, _validate(schema, values["train"], (*key, "train"), methods)
+    loss, methods = _typed("loss", values["loss"], (*key, "loss")), {}
+
+    def settle(changes: dict[str, Any]) -> dict[str, MethodConfig]:
+        methods.update(_methods(merge(values["methods"], changes), (*key, "methods")))
+        return methods
+
+    flat = flat_values(values["methods"]) if issubclass(schema, FlatTrainConfig) else {}
+    train = _validate(schema, values["train"] | flat, (*key, "train"), settle)
+    return loss, methods or settle({}), train
 
 
 def _methods(values: dict[str, Any], key: Key) -> dict[str, MethodConfig]:

@@ -18,13 +18,12 @@ from tacitflow.augment.appearance import degrade, shot_noise
 from tacitflow.augment.layers import Cutout, Layer, background, motion_blur
 from tacitflow.augment.motions import Motion, random_camera, random_eddies, random_travel
 from tacitflow.augment.views import View
-from tacitflow.config.registry import METHODS
 from tacitflow.config.schema import MethodConfig
 from tacitflow.config.section import Shape, Share
 from tacitflow.datasets.loading.batches import Batch
 from tacitflow.losses.occlusion import stays_in_view
 from tacitflow.losses.self_teaching import every_estimate_term
-from tacitflow.methods.method import Method
+from tacitflow.methods.method import Method, register_method
 from tacitflow.methods.step import Step, Terms
 from tacitflow.ops.image.filters import box_mean
 from tacitflow.ops.image.warp import pixel_grid
@@ -42,9 +41,11 @@ class CollageConfig(MethodConfig):
     weight: Weight = 1.0
 
 
-@METHODS.register("collage", CollageConfig)
+@register_method("collage", CollageConfig)
 class Collages(Method):
     config: CollageConfig
+
+    may_call_teach = False
 
     @property
     def active(self) -> bool:
@@ -76,24 +77,24 @@ def compose(source: Tensor, config: CollageConfig, rng: np.random.Generator) -> 
     if config.fluid and rng.random() < config.fluid:  # teaches it where to be smooth
         view = background(source, grid, random_eddies(size, rng), rng)
         return view._replace(frames=shot_noise(view.frames, rng))
-    pace = 1 if rng.random() < 0.65 else rng.uniform(0.03, 0.5)
+    speed = 1 if rng.random() < 0.65 else rng.uniform(0.03, 0.5)
     shutter = rng.uniform(0.05, 0.4) * (rng.random() < 0.25)
     if config.bare and rng.random() < config.bare:  # teaches the network not to make motion out of noise
         camera = Motion(np.eye(3))
         frames = source[:1, :3].mean(dim=(2, 3), keepdim=True).repeat(2, 1, *config.size)
         flows, known = torch.zeros_like(frames[:, :2]), torch.ones_like(frames[:, :1])
     else:
-        shift, travels = pace * config.max_shift * rng.random() ** 2, config.travel and rng.random() < config.travel
-        camera = random_travel(size, shift, rng) if travels else random_camera(size, shift, pace, rng)
+        shift, travels = speed * config.max_shift * rng.random() ** 2, config.travel and rng.random() < config.travel
+        camera = random_travel(size, shift, rng) if travels else random_camera(size, shift, speed, rng)
         frames, flows, known = background(source, grid, camera, rng)
         frames = motion_blur(frames, shutter * flows).contiguous()
 
     piece = None
     for _ in range(rng.integers(config.objects + 1)):
         if piece and rng.random() < 0.3:
-            piece = piece.limb(pace, rng)
+            piece = piece.limb(speed, rng)
         else:
-            piece = Cutout.draw(size, camera, pace * config.max_shift, pace, rng)
+            piece = Cutout.draw(size, camera, speed * config.max_shift, speed, rng)
         if (box := piece.box(size, shutter)) is None:
             continue
         colours, opacity, own = piece.paint(source[:1, :3], grid[box], shutter, rng)

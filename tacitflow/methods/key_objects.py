@@ -12,11 +12,10 @@ from pydantic import Field
 from torch import Tensor
 
 from tacitflow.augment.views import View
-from tacitflow.config.registry import METHODS
 from tacitflow.config.schema import MethodConfig, Need
 from tacitflow.datasets.loading.batches import Batch, Sample
 from tacitflow.formats.frames import Size
-from tacitflow.methods.method import Student
+from tacitflow.methods.method import Student, register_method
 from tacitflow.methods.step import Step, Terms
 from tacitflow.methods.transforms import Occluder
 from tacitflow.ops.image.warp import pixel_grid, sample
@@ -40,7 +39,7 @@ class KeyObject(NamedTuple):
     place: np.ndarray  # the box's left and top, and the mean u and v
 
 
-@METHODS.register("key_objects", KeyObjectsConfig)
+@register_method("key_objects", KeyObjectsConfig)
 class KeyObjects(Occluder):
     config: KeyObjectsConfig
     cache: Sequence[KeyObject] = ()  # the latest objects of the global batches, oldest first

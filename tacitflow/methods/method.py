@@ -1,14 +1,15 @@
 """What a way of learning looks like from outside. Every hook has a default that does nothing."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tacitflow.augment.views import View
-from tacitflow.config.schema import Need
+from tacitflow.config.registry import METHODS
+from tacitflow.config.schema import MethodConfig, Need
 from tacitflow.config.stages import Config
 from tacitflow.datasets.loading.batches import Sample
 from tacitflow.datasets.pairs import Pair
@@ -16,6 +17,7 @@ from tacitflow.datasets.sets import PairSet
 from tacitflow.formats.frames import Size
 from tacitflow.methods.step import Step, Terms
 from tacitflow.models.network import Flows
+from tacitflow.utils.errors import InputError
 
 PairFlows = Callable[[Pair], list[np.ndarray]]  # the model's forward and backward flow, H x W x 2 each
 
@@ -47,9 +49,9 @@ class Method:
         return True
 
     @property
-    def teaches(self) -> bool:
-        """Whether it makes passes that `after_pass` will see."""
-        return False
+    def may_call_teach(self) -> bool:
+        """Whether it may make passes that `after_pass` will see."""
+        return True
 
     def debug_keys(self, frame_size: Size | None) -> dict[str, Any]:
         """The keys of its own that `--DEBUG` must set. The size is given if `--DEBUG` shrinks the frames to it."""
@@ -58,7 +60,7 @@ class Method:
     def check(self, frame_size: Size) -> None:
         """Raise an `InputError` to refuse the stage."""
 
-    def warnings(self, stages: Sequence[Mapping[str, "Method"]]) -> list[str]:
+    def warnings_before_run(self, stages: Sequence[Mapping[str, "Method"]]) -> list[str]:
         """What to tell the user, in view of the methods of all the run's stages."""
         return []
 
@@ -84,7 +86,7 @@ class Method:
     def terms(self, step: Step) -> Terms:
         return {}
 
-    def views(self, step: Step, flow: Tensor, visible: Tensor) -> Iterator[tuple[str, View]]:
+    def self_teaching_views(self, step: Step, flow: Tensor, visible: Tensor) -> Iterator[tuple[str, View]]:
         """Its part of the trainer's `self_teaching_views`."""
         return iter(())
 
@@ -105,3 +107,23 @@ class Method:
 
     def load_state(self, tensors: dict[str, Tensor]) -> None:
         """Called only if there is an earlier state."""
+
+
+Kind = TypeVar("Kind", bound=type[Method])
+
+
+def register_method(name: str, schema: type[MethodConfig] | None = None) -> Callable[[Kind], Kind]:
+    """A decorator that makes the config's `methods.NAME` a section of type `schema`, for the class under it."""
+
+    def add(kind: Kind) -> Kind:
+        if not name.isidentifier():  # it becomes a part of dotted keys, in configs and in checkpoints
+            raise InputError(f"A method's name may hold only letters, digits and underscores, unlike '{name}'.")
+        if not (
+            isinstance(kind, type) and issubclass(kind, Method) and issubclass(schema or MethodConfig, MethodConfig)
+        ):
+            raise InputError(f"The method {name} must be a subclass of Method, and its keys one of MethodConfig.")
+        if (kind.load is not Method.load) != bool(kind.channels):
+            raise InputError(f"The method {name} must have both `load` and `channels`, or neither.")
+        return METHODS.register(name, schema)(kind)
+
+    return add

@@ -14,7 +14,6 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from tacitflow.augment.views import View
-from tacitflow.config.registry import METHODS
 from tacitflow.config.schema import MethodConfig, Need
 from tacitflow.config.section import Share
 from tacitflow.datasets.clip_pairs import ClipPair
@@ -23,7 +22,7 @@ from tacitflow.datasets.sets import PairSet
 from tacitflow.formats.frames import Size, to_array, to_tensor
 from tacitflow.losses.occlusion import stays_in_view, unless_collapsed
 from tacitflow.losses.self_teaching import sequence_term
-from tacitflow.methods.method import Method, PairFlows
+from tacitflow.methods.method import Method, PairFlows, register_method
 from tacitflow.methods.step import Step, Terms
 from tacitflow.models.network import Flows
 from tacitflow.ops.image.warp import pixel_grid
@@ -39,7 +38,7 @@ class MultiFrameConfig(MethodConfig):
     gamma: Share = 0.8
 
 
-@METHODS.register("multi_frame", MultiFrameConfig)
+@register_method("multi_frame", MultiFrameConfig)
 class MultiFrame(Method):
     config: MultiFrameConfig
 

@@ -3,16 +3,13 @@
 The config's `loss` section chooses the terms.
 """
 
-from functools import cached_property
 from typing import ClassVar
 
 from torch import Tensor
 
-from tacitflow.config.registry import METHODS
 from tacitflow.config.schema import MethodConfig, Need
-from tacitflow.formats.frames import Size
-from tacitflow.losses.objective import Context, Objective, get_loss
-from tacitflow.methods.method import Method
+from tacitflow.losses.objective import Context
+from tacitflow.methods.method import Method, register_method
 from tacitflow.methods.step import Step, Terms
 from tacitflow.ops.image.checkerboard import checkerboard_split
 
@@ -24,20 +21,15 @@ class PhotometricConfig(MethodConfig):
     always: ClassVar = True
 
 
-@METHODS.register("photometric", PhotometricConfig)
+@register_method("photometric", PhotometricConfig)
 class Photometric(Method):
     config: PhotometricConfig
 
-    @cached_property
-    def objective(self) -> Objective:
-        return get_loss(self.stage.loss)
+    may_call_teach = False
 
     @property
     def needs(self) -> set[Need]:
         return self.stage.loss.needs
-
-    def check(self, frame_size: Size) -> None:
-        get_loss(self.stage.loss)  # a plug-in's builder may refuse its keys
 
     def prepare(self, step: Step) -> None:
         if self.config.split_noise:
@@ -48,10 +40,11 @@ class Photometric(Method):
     def terms(self, step: Step) -> Terms:
         step.flows = step.estimate(step.inputs, both_ways=True)
         frames, context = self.compared(step)
-        terms, visible, scored, counts = self.objective(step.flows, *frames, *[context] * bool(self.needs))
+        terms, visible, scored, counts = step.trainer.objective(step.flows, *frames, *[context] * bool(self.needs))
         step.visible, step.scored = visible, visible if scored is None else scored
         step.counts |= counts
-        return terms
+        step.terms |= terms  # not through `step.add`, since a released plug-in's loss may give terms of any shape
+        return {}
 
     def compared(self, step: Step) -> tuple[tuple[Tensor, ...], Context]:
         """The frames that the loss sees, cropped and uncropped."""

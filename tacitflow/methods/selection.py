@@ -1,11 +1,13 @@
 """The methods that a stage's config selects."""
 
+from typing import get_args
+
 from tacitflow.config.registry import METHODS
 from tacitflow.config.schema import Need
 from tacitflow.config.stages import Config
 from tacitflow.formats.frames import Size
 from tacitflow.methods.method import Method
-from tacitflow.utils.errors import InputError
+from tacitflow.utils.errors import InputError, suggest
 
 
 class StageMethods:
@@ -34,4 +36,6 @@ class StageMethods:
             names = " and ".join(method.name for method in self.labellers)
             raise InputError(f"A stage has one set of labels, but {names} both make them; keep one.")
         for method in self.active.values():
+            if need := min(method.needs - set(get_args(Need)), default=None):
+                raise InputError(f"The method {method.name} needs '{need}'; {suggest(need, get_args(Need))}")
             method.check(frame_size)

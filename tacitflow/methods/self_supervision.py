@@ -7,12 +7,11 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from tacitflow.augment.views import SMALLEST_VIEW, inner_view
-from tacitflow.config.registry import METHODS
 from tacitflow.config.schema import MethodConfig
 from tacitflow.config.section import Share
 from tacitflow.formats.frames import Size, show_size
 from tacitflow.losses.self_teaching import sequence_term
-from tacitflow.methods.method import Method
+from tacitflow.methods.method import Method, register_method
 from tacitflow.methods.step import Step, Terms
 from tacitflow.utils.errors import InputError
 
@@ -25,17 +24,13 @@ class SelfSupervisionConfig(MethodConfig):
     gamma: Share = 0.8
 
 
-@METHODS.register("self_supervision", SelfSupervisionConfig)
+@register_method("self_supervision", SelfSupervisionConfig)
 class SelfSupervision(Method):
     config: SelfSupervisionConfig
 
     @property
     def active(self) -> bool:
         return self.config.weight > 0
-
-    @property
-    def teaches(self) -> bool:
-        return True
 
     def terms(self, step: Step) -> Terms:
         config = self.config

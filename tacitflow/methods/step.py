@@ -10,6 +10,7 @@ from tacitflow.augment.appearance import change_appearance
 from tacitflow.augment.views import View
 from tacitflow.config.stages import Config
 from tacitflow.datasets.loading.batches import Batch
+from tacitflow.losses.objective import Objective
 from tacitflow.losses.self_teaching import self_teaching_term
 from tacitflow.models.network import Flows, run_network
 
@@ -21,6 +22,7 @@ class Trainer(Protocol):
     """The parts of a step that a plug-in's trainer may override."""
 
     config: Config
+    objective: Objective
 
     def estimate(self, pair: tuple[Tensor, ...], segments: Tensor | None, both_ways: bool = False) -> Flows: ...
 
@@ -53,10 +55,14 @@ class Step:
     def add(self, terms: Terms) -> None:
         """Terms of one name are summed."""
         for name, term in terms.items():
+            if term.shape != (len(self.batch.slots),):  # any other shape would depend on how the batch is split
+                raise ValueError(f"The term {name} must have one value a sample, but its shape is {list(term.shape)}.")
             self.terms[name] = self.terms[name] + term if name in self.terms else term
 
     def share(self, method: str, values: Sequence[Any]) -> None:
         """Hand one picklable value a sample to that method's `update`, on every rank."""
+        if method not in self.methods:
+            raise ValueError(f"step.share takes the name of a method, and '{method}' is none.")
         self.shared[method] = dict(zip(self.batch.slots, values, strict=True))
 
     def estimate(self, pair: tuple[Tensor, ...], both_ways: bool = False, network: nn.Module | None = None) -> Flows:
@@ -75,7 +81,7 @@ class Step:
     def view(self, flow: Tensor, visible: Tensor, purpose: str = "appearance") -> View:
         """The batch in a changed appearance, with a teacher's flow. Harder views are made from this one."""
         first, second = self.changed_appearance(self.pair, purpose)
-        return View(first, second, flow, visible, self.batch.segments)
+        return View(first, second, flow.detach(), visible, self.batch.segments)
 
     def teach(self, view: View, distance: Distance = self_teaching_term, observed: bool = True) -> Tensor:
         """Run the model on a view, and give its distance from the teacher's flow there: N values.
@@ -85,7 +91,7 @@ class Step:
         If it is `observed`, the methods' `after_pass` sees it.
         """
         both_ways, targets = view.flow.shape[1] == 4, view.flow.split(2, dim=1)
-        known = view.visible.expand(-1, len(targets), -1, -1).split(1, dim=1)
+        known = view.visible.expand(-1, 2, -1, -1).split(1, dim=1) if both_ways else (view.visible,)
         answer = self.trainer.estimate(view[:2], view.segments, both_ways=both_ways)
         estimates = list(map(torch.cat, zip(*answer[:2], strict=True))) if both_ways else answer.forward
         errors = distance(estimates, torch.cat(targets), torch.cat(known))

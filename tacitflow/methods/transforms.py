@@ -11,13 +11,12 @@ from torch import Tensor
 
 from tacitflow.augment.affine import AffineConfig, affine_view, can_fit
 from tacitflow.augment.views import SMALLEST_VIEW, View, crop_view
-from tacitflow.config.registry import METHODS
 from tacitflow.config.schema import MethodConfig
 from tacitflow.config.section import Shape
 from tacitflow.datasets.loading.batches import Batch
 from tacitflow.formats.frames import Size, show_size
 from tacitflow.losses.self_teaching import self_teaching_term
-from tacitflow.methods.method import Method
+from tacitflow.methods.method import Method, register_method
 from tacitflow.methods.step import Step, Terms
 from tacitflow.utils.errors import InputError
 
@@ -51,31 +50,27 @@ class Occluder(Method):
     def active(self) -> bool:
         return cast(TransformsConfig, self.stage.methods["transforms"]).weight > 0
 
-    @property
-    def teaches(self) -> bool:
-        return True
-
     def occlude(self, view: View, batch: Batch) -> View:
         raise NotImplementedError
 
 
-@METHODS.register("transforms", TransformsConfig)
+@register_method("transforms", TransformsConfig)
 class Transforms(Method):
     config: TransformsConfig
 
     @property
-    def teaches(self) -> bool:
+    def may_call_teach(self) -> bool:
         return bool(self.config.weight and (self.config.appearance or self.config.crop))
 
     def terms(self, step: Step) -> Terms:
         distance = partial(self_teaching_term, eps=self.config.eps, power=self.config.power)
-        views = step.trainer.lessons(step.batch, step.flow, step.scored)  # `views`, and a plug-in trainer's own
+        views = step.trainer.lessons(step.batch, step.flow, step.scored)  # those below, and a plug-in trainer's own
         return {name: self.config.weight * step.teach(view, distance) for name, view in views}
 
-    def views(self, step: Step, flow: Tensor, visible: Tensor) -> Iterator[tuple[str, View]]:
+    def self_teaching_views(self, step: Step, flow: Tensor, visible: Tensor) -> Iterator[tuple[str, View]]:
         config, batch = self.config, step.batch
         occluders = [method for method in step.methods.values() if isinstance(method, Occluder)]
-        if not (self.teaches or occluders):
+        if not (self.may_call_teach or occluders):
             return
         view = step.view(flow, visible)
         if config.appearance:

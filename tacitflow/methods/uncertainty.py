@@ -7,10 +7,9 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from tacitflow.augment.views import View
-from tacitflow.config.registry import METHODS
 from tacitflow.config.schema import MethodConfig
 from tacitflow.losses.objective import sample_mean
-from tacitflow.methods.method import Method
+from tacitflow.methods.method import Method, register_method
 from tacitflow.methods.step import Step
 from tacitflow.models.network import Flows
 
@@ -21,9 +20,11 @@ class UncertaintyConfig(MethodConfig):
     always: ClassVar = True
 
 
-@METHODS.register("uncertainty", UncertaintyConfig)
+@register_method("uncertainty", UncertaintyConfig)
 class Uncertainty(Method):
     config: UncertaintyConfig
+
+    may_call_teach = False
 
     @property
     def active(self) -> bool:
@@ -34,8 +35,10 @@ class Uncertainty(Method):
             term = uncertainty_term(answer.forward[0], answer.uncertainty[0], view.flow, view.visible)
             step.add({"uncertainty": self.config.weight * step.by_sample(term)})
 
-    def warnings(self, stages: Sequence[Mapping[str, Method]]) -> list[str]:
-        taught = any(self.name in methods and any(each.teaches for each in methods.values()) for methods in stages)
+    def warnings_before_run(self, stages: Sequence[Mapping[str, Method]]) -> list[str]:
+        taught = any(
+            self.name in methods and any(each.may_call_teach for each in methods.values()) for methods in stages
+        )
         if taught or not getattr(self.stage.model, "uncertainty", False):
             return []
         return [

@@ -54,7 +54,7 @@ class Learner:
         self.student = _Student(self.layout, job.config.model)
         self.methods: dict[str, Method] = {}
         self.resting = dict(start.methods)  # the states of the methods that the stage does not have
-        self.begin(job.phases[0])
+        self._enter(job.phases[0])
         if start.state.train_set == self.train_set:
             restore_state(self.optimizer, self.layout, start.optimizer)
         self.average: dict[Any, Tensor] = {}
@@ -63,6 +63,10 @@ class Learner:
             self.average = {each: self.layout.part(each, whole[name]) for name, each in self.layout.parameters.items()}
 
     def begin(self, phase: Phase) -> None:
+        if phase is not self.phase:
+            self._enter(phase)
+
+    def _enter(self, phase: Phase) -> None:
         self.phase, self.trainer = phase, get_trainer(self.model, phase.config)
         self.resting, self.methods = self._method_states(), self.trainer.stage_methods.active
         for name, method in self.methods.items():

@@ -20,7 +20,7 @@ from tacitflow.trainer.jobs.job import Job
 from tacitflow.trainer.labelling import label_pairs
 from tacitflow.trainer.learner import Learner
 from tacitflow.trainer.logs.health import Watch
-from tacitflow.trainer.logs.reporting import Pace, Reporter, open_reporter
+from tacitflow.trainer.logs.reporting import Progress, Reporter, open_reporter
 from tacitflow.trainer.run.saving import weights_files
 from tacitflow.utils.devices import peak_bytes
 from tacitflow.utils.errors import CommandError, Interrupted
@@ -98,7 +98,7 @@ class _Run:
                     state.seconds = self.ranks.broadcast(time.monotonic() - self.started)
                 is_last = self.position == phase.steps.stop
                 if self.reporter:
-                    self.reporter.step(phase, batch, outcome, report, Pace(rate, waited, state.seconds, is_last))
+                    self.reporter.step(phase, batch, outcome, report, Progress(rate, waited, state.seconds, is_last))
                 if error := self.watch.check(report, state, phase.config.train):
                     self.end(error)
                 self.after_step(phase, before)

@@ -13,6 +13,7 @@ from tacitflow.config.schema import TrainConfig
 from tacitflow.config.stages import Config
 from tacitflow.datasets.loading.batches import Batch
 from tacitflow.formats.frames import Size
+from tacitflow.losses.objective import get_loss
 from tacitflow.methods.selection import StageMethods
 from tacitflow.methods.step import Step, Terms
 from tacitflow.models.network import Flows, run_network
@@ -36,6 +37,7 @@ class StagedTrainer:
     def __init__(self, model: nn.Module, config: Config) -> None:
         self.model = model
         self.config = config
+        self.objective = get_loss(config.loss)
         self.stage_methods = StageMethods(config)
 
     def losses(self, batch: Batch) -> Outcome:
@@ -54,7 +56,7 @@ class StagedTrainer:
         """Harder views of the batch, each with the first pass's flow carried into it, and the name of its term."""
         methods = self.stage_methods.with_terms
         for method in methods.values():
-            yield from method.views(Step(self, batch, methods), flow, visible)
+            yield from method.self_teaching_views(Step(self, batch, methods), flow, visible)
 
     def lessons(self, batch: Batch, flow: Tensor, visible: Tensor) -> Iterator[tuple[str, View]]:
         """The released name of `self_teaching_views`. A step calls this one, so that a subclass may override either."""

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -111,12 +112,13 @@ class Stepper:
                 shown = outcome
         grad_norm = self.layout.clip_gradients(train.max_grad_norm, scale)
         report = self._report(outcome, torch.stack(figures).mean(0), grad_norm, batch)
-        return replace(report, shared=self._gathered(shared) if outcome.shared else {}), shown
+        return replace(report, shared=self._gathered(shared) if any(shared) else {}), shown
 
     def _gathered(self, parts: list[Mapping[str, Mapping[int, Any]]]) -> dict[str, list[Any]]:
         """What the methods have shared in this rank's parts of the batch, and in those of the other ranks."""
-        parts = [part for own in self.ranks.gather(parts) for part in own]
-        by_slot = {name: {slot: each for part in parts for slot, each in part[name].items()} for name in parts[0]}
+        by_slot: dict[str, dict[int, Any]] = defaultdict(dict)
+        for name, values in (item for own in self.ranks.gather(parts) for part in own for item in part.items()):
+            by_slot[name] |= values
         return {name: [values[slot] for slot in sorted(values)] for name, values in by_slot.items()}
 
     def _natural_parts(self, batch: Batch, plain: bool) -> int:

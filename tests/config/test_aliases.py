@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from pydantic import model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tacitflow import plugins
 from tacitflow.utils.errors import InputError
@@ -34,7 +34,13 @@ SMALL_CROP = ("train.stage2.epoch=2", "methods.transforms.crop_size=[16, 16]")
 
 class OwnDefaults(plugins.TrainConfig):
     w_ar: float = 0.25
+    ar_eps: float = Field(0, le=1)
     most: float = 1
+
+    @field_validator("ar_q")
+    @classmethod
+    def _at_most_linear(cls, power):
+        return min(power, 1)
 
     @model_validator(mode="after")
     def _is_gentle(self):
@@ -107,6 +113,9 @@ def test_a_mistake_is_told_in_the_names_that_the_user_wrote(setting, complaint):
 
 def test_a_plugins_own_default_and_check_of_a_flat_key_hold():
     assert config_of(TINY_CONFIG, "trainer=mirror_lessons").methods["transforms"].weight == 0.25
+    assert config_of(TINY_CONFIG, "trainer=mirror_lessons", "train.ar_q=2").methods["transforms"].power == 1
+    with pytest.raises(InputError, match=r"^--set train\.ar_eps: train\.ar_eps: it should be less than or equal to 1"):
+        config_of(TINY_CONFIG, "trainer=mirror_lessons", "train.ar_eps=2", "train.lr=1")
     with pytest.raises(InputError, match="too much"):
         config_of(TINY_CONFIG, "trainer=mirror_lessons", "train.w_ar=2")
 

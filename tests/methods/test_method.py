@@ -93,3 +93,44 @@ def test_a_method_gets_its_own_labels_and_two_cannot_share_a_stage(tiny, tmp_pat
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Steady, "exclusive", True)
         assert "multi_frame and steady both" in tiny(*own, "--set", "methods.multi_frame={}").refusal()
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "complaint"),
+    [
+        ("v1.5", Steady, "only letters, digits and underscores"),
+        ("function", lambda config: None, "subclass of Method"),
+        ("no_channels", type("Loads", (plugins.Method,), {"load": lambda self, sample: None}), "`load` and `channels`"),
+    ],
+)
+def test_a_method_that_could_not_work_is_not_registered(name, kind, complaint):
+    with pytest.raises(plugins.InputError, match=complaint):
+        plugins.register_method(name)(kind)
+
+
+@pytest.mark.parametrize(
+    ("hook", "slip", "complaint"),
+    [
+        ("terms", lambda self, step: {"total": step.flow.sum()}, "one value a sample"),
+        ("terms", lambda self, step: step.share("talley", step.batch.slots), "'talley' is none"),
+        ("load", lambda self, sample: np.zeros((1, 8, 8)), r"\(1, 8, 8\), not \(1, 32, 48\)"),
+    ],
+)
+def test_a_slip_that_would_train_on_wrong_values_stops_the_run(tiny, monkeypatch, hook, slip, complaint):
+    monkeypatch.setattr(Tally, hook, slip)
+    with pytest.raises(ValueError, match=complaint):
+        tiny("--set", "methods.tally={}")
+
+
+def test_a_misspelt_need_is_refused(tiny, monkeypatch):
+    monkeypatch.setattr(Tally, "needs", {"segment"})
+    assert "did you mean 'segments'" in tiny("--set", "methods.tally={}").refusal()
+
+
+def test_untaught_uncertainty_is_a_warning_unless_some_method_may_teach_it(tiny):
+    raft = options('model={"type": "raft", "size": "small", "iterations": 1, "uncertainty": true}', "train.stage1=null")
+    raft += options("train.epoch_num=1", "train.epoch_size=1", "train.batch_size=1", "data.scenes.val_count=1")
+    assert "model.uncertainty is learnt from" in tiny(*raft).err
+    taught = tiny(*raft, "--set", "methods.averaged={}")
+    assert "model.uncertainty" not in taught.err
+    assert "loss/uncertainty" in step_lines(taught.folder)[1]

@@ -176,9 +176,11 @@ class Draws(Dataset[_Draw]):
             flow = prepared.carry(flow, self.label_url(index))
             arrays["labels"] = np.concatenate([np.nan_to_num(flow), np.isfinite(flow[:1])], dtype=np.float32)
         sample = Sample(pair, self.size, rng, prepared, self.segments)
-        return _tensors(arrays), _tensors(
-            {name: each.load(sample).astype(np.float32) for name, each in self.loaders.items()}
-        )
+        extras = {name: each.load(sample).astype(np.float32) for name, each in self.loaders.items()}
+        for name, array in extras.items():
+            if array.shape != (wanted := (self.loaders[name].channels, *self.size)):
+                raise ValueError(f"The method {name} has loaded an array of shape {array.shape}, not {wanted}.")
+        return _tensors(arrays), _tensors(extras)
 
     def _blank(self) -> dict[str, Tensor]:
         """Frames of NaN, so that the step cannot be taken."""

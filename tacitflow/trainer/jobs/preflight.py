@@ -110,7 +110,10 @@ def method_warnings(config: Config) -> list[str]:
     stages = [StageMethods(phase.config) for phase in plan_phases(config)]
     running = [stage.with_terms for stage in stages]
     found = (
-        warning for stage in stages for method in stage.configured.values() for warning in method.warnings(running)
+        warning
+        for stage in stages
+        for method in stage.configured.values()
+        for warning in method.warnings_before_run(running)
     )
     return list(map(config.in_own_keys, dict.fromkeys(found)))
 

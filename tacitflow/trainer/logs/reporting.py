@@ -34,7 +34,7 @@ PREVIEW_PAIRS = 3
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-class Pace(NamedTuple):
+class Progress(NamedTuple):
     """Where a step stands in its run."""
 
     rate: float  # the optimizer's
@@ -55,22 +55,22 @@ class Reporter:
         self.meter.relabel(phase_label(self.job, phase))
         log.info("Starting %s.", phase_label(self.job, phase))
 
-    def step(self, phase: Phase, batch: Batch, outcome: Outcome, report: StepReport, pace: Pace) -> None:
+    def step(self, phase: Phase, batch: Batch, outcome: Outcome, report: StepReport, progress: Progress) -> None:
         step, train = batch.step + 1, phase.config.train
-        self.meter.advance(pace.seconds)
-        self.waits.append(pace.wait)
-        if step % train.print_freq == 0 or batch.step == phase.steps.start or pace.ends_phase:
+        self.meter.advance(progress.seconds)
+        self.waits.append(progress.wait)
+        if step % train.print_freq == 0 or batch.step == phase.steps.start or progress.ends_phase:
             values = {"loss": report.loss} | {f"loss/{name}": value for name, value in report.terms.items()}
-            values |= {"grad_norm": report.grad_norm, "lr": pace.rate, "visibility": report.visibility}
+            values |= {"grad_norm": report.grad_norm, "lr": progress.rate, "visibility": report.visibility}
             values |= {f"count/{name}": value for name, value in report.counts.items()}
             self.records.metrics(step, values)
             speed = {"speed/data_wait": sum(self.waits) / len(self.waits), "speed/steps_per_second": self.meter.rate}
             self.records.curves(step, speed)
             self.waits.clear()
-            figures = f"loss {report.loss:.4f}, visible {report.visibility:.0%}, lr {pace.rate:.2g}"
+            figures = f"loss {report.loss:.4f}, visible {report.visibility:.0%}, lr {progress.rate:.2g}"
             count = str(step) if train.minutes else f"{step}/{self.meter.total}"
             log.info("step %s: %s, %s", count, figures, self.meter.pace())
-        if step % train.record_freq == 0 or pace.ends_phase:
+        if step % train.record_freq == 0 or progress.ends_phase:
             sample = (to_array(part[0]) for part in (batch.first, batch.second, outcome.flow, outcome.visible))
             self.records.pictures(step, "train", pair_pictures(*sample))
 
