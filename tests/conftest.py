@@ -28,6 +28,14 @@ os.environ["PYTHONPATH"] = os.pathsep.join([str(REPO), str(REPO / "tests/startup
 os.environ["TRITON_INTERPRET"] = str(int(not torch.cuda.is_available()))  # read when Triton is imported
 multiprocessing.set_forkserver_preload(["tacitflow.cli", "torch._dynamo", "torch.distributed.fsdp"])
 
+SLOW_FIXTURES = {"process", "background", "forked", "s3_server"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
 
 class Result(NamedTuple):
     code: int
@@ -113,9 +121,17 @@ def background(tmp_path):
         child.wait()
 
 
-@pytest.fixture(autouse=True)
-def own_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Each test process has its own read cache, but they share the compiled kernels."""
+    own = tmp_path_factory.getbasetemp()
+    kernels = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "kernels"
+    kernels.mkdir(exist_ok=True)
+    (own / "cache/tacitflow").mkdir(parents=True)
+    (own / "cache/tacitflow/kernels").symlink_to(kernels)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(own / "cache"))
+        yield
 
 
 @pytest.fixture

@@ -42,6 +42,7 @@ def test_an_old_python_is_refused_in_one_line_before_anything_is_made(make, tmp_
     assert not (tmp_path / ".venv").exists()
 
 
+@pytest.mark.slow
 def test_the_venv_of_an_old_python_is_replaced_and_a_good_one_is_kept(make, tmp_path):
     write_old_python(tmp_path / ".venv/bin/python")
     for name in ("bin/pip", ".installed"):

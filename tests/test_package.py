@@ -46,6 +46,7 @@ def run(*line, **keywords):
     return done.stdout.strip()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_trains_from_another_folder(tmp_path, source):
     project, venv, elsewhere = tmp_path / "project", tmp_path / "venv", tmp_path / "elsewhere"

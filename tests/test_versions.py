@@ -34,6 +34,7 @@ def test_the_installed_versions_are_those_that_were_asked_for(capsys):
             assert Version(number) > floor, "conda-forge's pytorch-cpu came with the oldest Python"
 
 
+@pytest.mark.slow
 def test_a_recipe_runs_under_debug_and_resumes(command, tmp_path):
     frames = panning(3, (64, 192))
     write_frames(tmp_path / "data/kitti_raw/2011_09_26/2011_09_26_drive_0002_sync/image_02/data", frames, "{:010d}.png")
@@ -47,6 +48,7 @@ def test_a_recipe_runs_under_debug_and_resumes(command, tmp_path):
     assert np.isfinite([step["loss"] for step in (steps | later).values()]).all()
 
 
+@pytest.mark.slow
 def test_weights_fitted_to_videos_and_a_stack_find_their_motion(command, tmp_path):
     video = write_mp4(tmp_path / "clip.mp4", FRAMES)
     write_video(tmp_path / "old.mpg", FRAMES, "mpeg2video", "yuv420p", rate=25)

@@ -41,6 +41,7 @@ def test_an_output_folder_that_cannot_be_made_is_named(tiny, tmp_path):
     assert "Cannot make" in tiny("--out", "file").refusal()
 
 
+@pytest.mark.slow
 def test_evaluate_repeats_the_figures_of_validation(tiny, command, real_data):
     settings = options('data.validation=["kitti2012"]', "data.test_shape=[64, 192]", "train.epoch_num=1")
     folder = tiny("--data", real_data, *settings).folder

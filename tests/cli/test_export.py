@@ -1,11 +1,13 @@
 import cv2
 import numpy as np
 import onnxruntime
+import pytest
 
 import tacitflow
 from tests.support import PLUGIN, REPO
 
 
+@pytest.mark.slow
 def test_the_built_in_model_runs_in_onnxruntime_on_real_frames(command, real_data):
     path = command("export", "--size", "17x33").folder
     assert str(REPO).encode() not in path.read_bytes()

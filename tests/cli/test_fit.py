@@ -24,6 +24,7 @@ def assert_built_in(path):
     assert_identical(read_weights(str(path)).tensors, read_weights(BUILT_IN).tensors | idle)
 
 
+@pytest.mark.slow
 def test_fit_then_predict_on_clips_of_mixed_kinds_and_sizes(command, clip, tmp_path):
     write_frames(tmp_path / "more/short", panning(2, (70, 40)))
     tifffile.imwrite(tmp_path / "more/cells.tif", panning(5)[..., 0].astype("uint16"))
@@ -39,6 +40,7 @@ def test_fit_then_predict_on_clips_of_mixed_kinds_and_sizes(command, clip, tmp_p
     assert len(list(command("predict", clip, "-m", folder, "-o", "flow").folder.iterdir())) == 5
 
 
+@pytest.mark.slow
 def test_it_never_hands_back_worse_than_it_began_with(command, clip):
     result = command("fit", clip, "--steps", 4, *SMALL, *options("train.lr_scheduler=null", "train.lr=0.05"))
     first, *later = (line["val/held_back/misfit"] for line in validation_lines(result.folder).values())
@@ -47,6 +49,7 @@ def test_it_never_hands_back_worse_than_it_began_with(command, clip):
     assert "did not improve" in result.err
 
 
+@pytest.mark.slow
 def test_from_scratch_mixes_scenes_in_and_improves(command, clip):
     result = command("fit", clip, "--from-scratch", "--steps", 10, *SMALL, "--set", "data.scenes.size=[32,32]")
     assert "footage+scenes" in result.out

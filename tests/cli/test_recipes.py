@@ -32,6 +32,7 @@ def test_our_configs_are_upstreams_recipes(upstream_configs, data, step):
     assert recipe(f"{UPSTREAM[step]}_{data}") == recipe(upstream_configs / f"{data}_{step}.json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["base_kitti", "kitti_aug+hg+mf.json", "sintel_aug+hg+mf.json", "u2flow_kitti", "smurf_kitti", "smurf_sintel"],

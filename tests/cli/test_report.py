@@ -30,6 +30,7 @@ def visit():
         yield open_page
 
 
+@pytest.mark.slow
 def test_the_page_of_a_fit(command, tiny, visit, tmp_path):
     frames = write_frames(tmp_path / MARKUP, panning(7))
     folder = command("fit", frames, "-m", tiny().folder, "--steps", 2, *PLUGIN).folder

@@ -88,6 +88,7 @@ def test_flows_that_disagree_raise_the_misfit():
     assert disagreeing["misfit"] > agreeing["misfit"] + 0.05
 
 
+@pytest.mark.slow
 def test_real_ground_truth_agrees_with_a_classical_method(real_data):
     scores = {each.name: evaluate(dis_flow, each, ALONE).metrics for each in find_sets(str(real_data))}
     assert all(metrics["epe"] < 0.7 * metrics["epe_zero"] for metrics in scores.values()), scores

@@ -22,6 +22,7 @@ def has(folder, key):
     return bool(tensors)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["second_hypothesis", "smoother", "uncertainty"])
 def test_a_part_can_be_added_then_follows_the_weights_and_can_be_dropped(command, tmp_path, key):
     def run(*arguments, config="tacit"):
@@ -52,6 +53,7 @@ def test_an_added_fusion_learns(command):
     assert not torch.equal(*(each["judge.decoder.head.weight"] for each in weights))
 
 
+@pytest.mark.slow
 def test_a_fork_can_add_a_part_and_drop_it(tiny, command):
     short = options(
         "model.type=tacit", "model.generation=2", "train.epoch_size=1", "train.batch_size=1", "train.ema=0.9"

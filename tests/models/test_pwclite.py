@@ -62,6 +62,7 @@ def test_flows_loss_and_gradient_match_upstream(tmp_path, masks, plain):
     assert found == pytest.approx(rest, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [

@@ -169,6 +169,7 @@ def test_no_tensor_is_made_on_a_default_device(size, generation):
         assert model(first, second, both_ways=True).backward[0].isfinite().all()
 
 
+@pytest.mark.slow
 def test_it_learns_from_random_weights_without_labels(command):
     settings = options("train.epoch_num=1", "train.epoch_size=30", "train.batch_size=2", "train.collage.size=[64,64]")
     before, after = validation_lines(command("-c", "demo", *settings).folder).values()

@@ -30,7 +30,7 @@ SEEDS = range(6)
 CANDIDATES = [Candidate(), *along_axes(1, 8), *along_diagonals(2), *carried_on(3, 8), Candidate(of_near=0)]
 
 
-@pytest.fixture(params=["", *NARROWER])
+@pytest.fixture(params=["", *(pytest.param(flag, marks=pytest.mark.slow) for flag in NARROWER)])
 def kernels(request, monkeypatch):
     monkeypatch.setenv("CC", f"{os.environ.get('CC', 'cc')} {request.param}")
     library.cache_clear()

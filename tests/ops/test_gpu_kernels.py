@@ -15,7 +15,7 @@ from tacitflow.ops.matching.correlation import correlation
 from tacitflow.ops.reference import reference_ops
 
 pytest.importorskip("triton", reason="needs Triton, which exists only for Linux")
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 BUILD = """

@@ -35,6 +35,7 @@ def debug_lines(command, folder, name):
     return [{key: value for key, value in line.items() if key != "lr"} for line in lines.values()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECORDED)
 def test_a_shipped_config_gives_its_released_losses(command, tmp_path, name):
     assert debug_lines(command, tmp_path / "data", name) == [pytest.approx(line, rel=2e-3) for line in RECORDED[name]]

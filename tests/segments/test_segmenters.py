@@ -58,6 +58,7 @@ def test_the_classical_segmenter_takes_any_size(size):
     assert (found.ids.shape, found.ids.max(), found.objects.shape) == (size, 1, (0, *size))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [DEFAULT_SAM, "facebook/sam2.1-hiera-tiny"])
 def test_the_real_model_finds_the_things_in_a_frame(name):
     try:

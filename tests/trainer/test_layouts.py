@@ -154,6 +154,7 @@ def shares(folder, whole, count):
     return {kind: max(held(folder, rank)[kind] for rank in range(count)) / whole[kind] for kind in whole}
 
 
+@pytest.mark.slow
 def test_two_ranks(tmp_path):
     check_layouts(tmp_path, 2)
     whole = held(tmp_path / "knotty_ddp", 0)
@@ -171,6 +172,7 @@ def test_two_ranks(tmp_path):
         assert max(shares(tmp_path / f"pwclite_{layout}", dict.fromkeys(whole, pwclite), 2).values()) < 0.51
 
 
+@pytest.mark.slow
 def test_four_ranks(tmp_path):
     check_layouts(tmp_path, 4)
     whole = {"after forward": 4 * sum(each.numel() for each in knotty().parameters())}
@@ -189,6 +191,7 @@ def test_on_gpus(tmp_path, count):
     check_layouts(tmp_path, count, "cuda", GPU_TOLERANCE, NO_NOISE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["accumulate", "recompute", "zero3", "offload"])
 def test_one_process_runs_any_strategy(tmp_path, layout):
     reference = alone(tmp_path / "plain", *MODELS["knotty"])

@@ -31,6 +31,7 @@ def model_of(name):
     return get_model(config_of(TINY_CONFIG, *MODELS[name]).model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("model", ["pwclite", "tacit"])

@@ -30,6 +30,7 @@ def assert_same_run(folder, other):
         assert (folder / name).read_bytes() == (other / name).read_bytes(), name
 
 
+@pytest.mark.slow
 def test_resuming_from_any_step_gives_the_unbroken_run(tiny, command, tmp_path):
     whole = tiny("--set", "model.dropout=0.2").folder
     for step in range(12):
@@ -47,6 +48,7 @@ def test_resuming_from_any_step_gives_the_unbroken_run(tiny, command, tmp_path):
 GENTLY = ("train.lr=2e-5", "train.lr_scheduler.params.max_lr=4e-5")  # RAFT runs away at the tiny config's rates
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "term"),
     [
@@ -89,6 +91,7 @@ def test_a_finished_run_is_left_as_it_is(tiny, command, tmp_path):
     assert "complete" in result.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", ["stage1", "3", "file"])
 def test_an_ablation_forked_before_a_stage_equals_one_trained_from_the_start(tiny, command, choice):
     change = ("--set", "train.stage1.train.w_ar=0.5")

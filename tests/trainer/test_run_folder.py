@@ -68,6 +68,7 @@ def test_tensorboard_has_curves_and_pictures(tiny):
     assert {f"{group}/{kind}" for group in ("train", "val/scenes") for kind in kinds} <= set(tags["images"])
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     ours, theirs = pty.openpty()
     line = [sys.executable, REPO / "main.py", *TINY]

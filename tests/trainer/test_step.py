@@ -128,6 +128,7 @@ def test_a_cpu_takes_large_pairs_one_at_a_time_for_the_same_step(monkeypatch):
     assert sizes_and_report("train.accumulate=1")[0] == sizes_and_report(normed=True)[0] == {2}
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", ["on", pytest.param("cuda_graphs", marks=NEEDS_GPU)])
 def test_a_compiled_model_takes_the_same_steps_and_is_compiled_only_in_the_first(mode):

@@ -44,6 +44,7 @@ def group_of(leader):
     return members
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1", "SIGINT"])
 def test_a_signal_saves_the_step_and_prints_a_command_that_goes_on(tiny, command, tmp_path, name):
     handler = signal.getsignal(signal.Signals[name])
@@ -107,6 +108,7 @@ def test_two_torchrun_nodes_finish_by_themselves_after_a_worker_is_killed(backgr
         assert ours == pytest.approx(theirs, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_run_stopped_at_any_write_goes_on_to_the_same_end(tiny, tmp_path, monkeypatch):
     class Killed(BaseException):
         pass
