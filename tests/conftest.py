@@ -122,6 +122,14 @@ def background(tmp_path):
 
 
 @pytest.fixture(scope="session", autouse=True)
+def quick_processes():
+    """For tests/startup. It is set here so that it reaches the tests' processes, but not pytest's own workers."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TESTS_HIDE_TRITON", "" if torch.cuda.is_available() else "1")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     """Each test process has its own read cache, but they share the compiled kernels."""
     own = tmp_path_factory.getbasetemp()

@@ -28,6 +28,7 @@ SMALLER = {  # what the manual says, and what is run in its place
 }
 BRIEF = ["--DEBUG", *options("train.epoch_size=1", "train.workers=0", "train.val_epoch_size=9", "train.valid_size=1")]
 BRIEF += options("train.save_iter=99", "data.test_shape=[64,64]")
+BRIEF += options("data.train_shape=[64,64]", "data.data_aug.para_crop=[64,64]")
 
 
 def blocks(page, language):

@@ -27,7 +27,7 @@ def example(heading):
     return dict(re.findall(r"```(\w+)\n(.*?)```", section, re.DOTALL))
 
 
-def test_the_mean_teacher_resumes_bit_for_bit_on_any_count_of_ranks(process, tmp_path):
+def test_the_mean_teacher_resumes_bit_for_bit_on_any_count_of_ranks(forked, tmp_path):
     blocks = example("Adding a method")
     (tmp_path / "mean_teacher.py").write_text(blocks["python"])
     (tmp_path / "taught.json").write_text(blocks["json"])
@@ -36,7 +36,7 @@ def test_the_mean_teacher_resumes_bit_for_bit_on_any_count_of_ranks(process, tmp
     small += options("train.batch_size=2", "train.epoch_size=2", "train.save_iter=1", "train.keep_checkpoints=9")
     small += options("train.val_epoch_size=9", "train.valid_size=1")
     # One process then sums the gradients of single samples, as two ranks do.
-    whole = process(*blocks["sh"].split()[1:], *small, "--set", "train.accumulate=2", "--device", "cpu").folder
+    whole = forked(*blocks["sh"].split()[1:], *small, "--set", "train.accumulate=2", "--device", "cpu").folder
     assert min(line["loss/mean_teacher"] for line in step_lines(whole).values()) > 0
 
     before, after = checkpoint(whole, 2), checkpoint(whole, 3)  # across the change of stage
@@ -48,7 +48,7 @@ def test_the_mean_teacher_resumes_bit_for_bit_on_any_count_of_ranks(process, tmp
     for step in (2, 3, 4):
         (again / f"checkpoints/step_{step:08d}.safetensors").unlink()
     resume = ("--plugin", "mean_teacher", "--resume", again, "--device", "cpu", "--set", "train.accumulate=1")
-    assert_identical(checkpoint(process(*resume, "--nproc", 2).folder, 4), checkpoint(whole, 4))
+    assert_identical(checkpoint(forked(*resume, "--nproc", 2).folder, 4), checkpoint(whole, 4))
 
 
 def test_a_users_data_set_model_loss_and_trainer(process, tmp_path):

@@ -99,6 +99,6 @@ def test_a_kernel_that_disagrees_with_its_reference_is_not_used():
 
 
 def test_they_build_for_a_real_gpu(tmp_path):
-    environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    environment = {**os.environ, "TESTS_HIDE_TRITON": "", "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", BUILD], env=environment, capture_output=True, text=True)
     assert [int(size) > 0 for size in done.stdout.split()] == [True] * 4, done.stderr

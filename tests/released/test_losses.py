@@ -22,8 +22,9 @@ BRIEF = ("train.epoch_size=2", "train.batch_size=1", "train.workers=0", "train.s
 
 def debug_lines(command, folder, name):
     for seed, (place, names) in enumerate(SEQUENCES.items()):
-        write_frames(folder / place, panning(3, (64, 192), seed=seed), names)
+        write_frames(folder / place, panning(3, (64, 64), seed=seed), names)
     settings = [*STILL, *BRIEF, "train.validate_first=false", "train.valid_size=1", "data.test_shape=[64, 64]"]
+    settings += ["data.train_shape=[64, 64]", "data.data_aug.para_crop=[64, 64]"] * name.endswith(("kitti", "sintel"))
     if name.startswith(("smurf", "u2flow")):
         settings += ["model.iterations=2"]
     if name.startswith("fit"):
