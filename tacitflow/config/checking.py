@@ -50,12 +50,10 @@ class _Mistake(Exception):
 
     def report(self, layers: Sequence[Layer], written: Sequence[Layer]) -> InputError:
         """Blame the last layer that has the key, or the most of it. `written` has the layers before translation."""
-        depths = [max(self._depth_in(each.values) for each in both) for both in zip(layers, written, strict=True)]
-        place = max(reversed(range(len(layers))), key=depths.__getitem__)
-        message = f"{'.'.join(map(str, self.key))}: {self.complaint}"
-        return InputError(
-            f"{layers[place].source}: {message if layers[place] == written[place] else in_flat_keys(message)}"
-        )
+        depths = [[self._depth_in(each.values) for each in both] for both in zip(layers, written, strict=True)]
+        place = max(reversed(range(len(layers))), key=lambda place: max(depths[place]))
+        message, was_flat = f"{'.'.join(map(str, self.key))}: {self.complaint}", depths[place][0] > depths[place][1]
+        return InputError(f"{layers[place].source}: {in_flat_keys(message) if was_flat else message}")
 
     def _depth_in(self, values: Any) -> int:
         for depth, part in enumerate(self.key):

@@ -87,6 +87,14 @@ def test_the_later_layer_wins_whichever_name_it_uses(tmp_path):
         config_of(tmp_path / "both.json")
 
 
+def test_a_file_that_mixes_the_names_is_told_the_one_that_it_used(tmp_path):
+    (tmp_path / "mixed.json").write_text(
+        '{"base_configs": "tacit", "train": {"w_ar": 1}, "methods": {"collage": {"views": 0}}}'
+    )
+    with pytest.raises(InputError, match=r"mixed\.json: methods\.collage\.views"):
+        config_of(tmp_path / "mixed.json")
+
+
 def test_null_removes_what_it_removed():
     assert "collage" not in config_of("tacit", "train.collage=null").methods
     assert not config_of("base_kitti", "train.stage1.train=null").stages[0].methods["transforms"].crop
