@@ -13,9 +13,9 @@ from scoring import real_pairs, show_score
 from tacitflow import load
 from tacitflow.cli import main as tacitflow
 
-PLAIN = ["train.collage=null"]
-TAUGHT = ["train.run_atst=true", "train.run_st=true", "train.run_ot=true", "train.ot_size=[144,192]"]
-OBJECTS = [*TAUGHT, "train.key_obj_aug=true", "train.key_obj_cache=10"]
+PLAIN = ["methods.collage=null"]
+TAUGHT = ['methods.transforms={"appearance": true, "affine": true, "crop": true, "crop_size": [144, 192]}']
+OBJECTS = [*TAUGHT, 'methods.key_objects={"paste": true, "cache_size": 10}']
 HOMOGRAPHY = ["loss.w_homography=0.1", "loss.ransac_threshold=0.5"]
 VARIANTS = {
     "photometric": PLAIN,

@@ -16,7 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tacitflow.trainer.run.folder import RunFolder
 
 SETTINGS = (
-    *("data.scenes.size=[32,32]", "data.scenes.val_count=2", "train.collage.size=[32,32]", "train.epoch_size=10"),
+    *("data.scenes.size=[32,32]", "data.scenes.val_count=2", "methods.collage.size=[32,32]", "train.epoch_size=10"),
     *("train.save_iter=1", "train.print_freq=1", "train.ema=0.9"),
 )
 STEPS_A_KILL = 5  # enough that the run outlasts the kills

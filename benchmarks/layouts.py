@@ -25,7 +25,7 @@ def measure(settings: list[str], options: argparse.Namespace, rest: list[str]) -
     """A step's seconds, and a rank's peak and lasting megabytes."""
     data = {"type": "sets", "train": [{"sets": ["scenes"]}], "validation": ["scenes"], "train_shape": options.size}
     recipe = [f"data={json.dumps(data)}", f"train.batch_size={options.batch}", "train.workers=0"]
-    recipe += [f"train.stage1.train.ot_size={[3 * side // 4 for side in options.size]}"]
+    recipe += [f"train.stage1.methods.transforms.crop_size={[3 * side // 4 for side in options.size]}"]
     recipe += [f"train.stage{number + 1}.epoch={number}" for number in range(STEPS)]  # each stage is one timed step
     line = [sys.executable, "-m", "tacitflow", "-c", "base_kitti", "--dry-run", "--nproc", str(options.nproc), *rest]
     line += [word for setting in recipe + settings for word in ("--set", setting)]

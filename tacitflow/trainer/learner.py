@@ -39,7 +39,7 @@ class _Student:
 
 
 class Learner:
-    """Every rank calls each method, in one order."""
+    """Every rank makes the same calls, in one order."""
 
     def __init__(self, job: Job, ranks: Ranks) -> None:
         self.config, start, train = job.config, job.start, job.config.train
@@ -80,9 +80,11 @@ class Learner:
         """Also gives the rate."""
         rate = tune(self.optimizer, self.phase, position)
         report, outcome = self.stepper.step(self.trainer, self.optimizer, batch.to(self.layout.ranks.device))
-        for name, method in self.methods.items() if report.fault is None else ():
+        if report.fault:
+            return report, outcome, rate
+        for name, method in self.methods.items():
             method.update(self.student, report.shared.get(name, ()))
-        if (decay := self.config.train.ema) and report.fault is None:
+        if decay := self.config.train.ema:
             decay = min(decay, (1 + batch.step) / (10 + batch.step))  # so that the starting weights fade quickly
             with torch.no_grad():
                 get_ema_multi_avg_fn(decay)([*map(local, self.average.values())], [*map(local, self.average)], None)
