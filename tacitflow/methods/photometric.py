@@ -5,9 +5,8 @@ The config's `loss` section chooses the terms.
 
 from typing import ClassVar
 
-from torch import Tensor
-
 from tacitflow.config.schema import MethodConfig, Need
+from tacitflow.datasets.loading.batches import Batch
 from tacitflow.losses.objective import Context
 from tacitflow.methods.method import Method, register_method
 from tacitflow.methods.step import Step, Terms
@@ -33,24 +32,22 @@ class Photometric(Method):
 
     def prepare(self, step: Step) -> None:
         if self.config.split_noise:
-            step.inputs = tuple(checkerboard_split(frame)[0] for frame in step.inputs)
+            step.inputs, step.compared = zip(*map(checkerboard_split, step.pair), strict=True)
         if self.config.augment_input:
             step.inputs = step.changed_appearance(step.inputs, "input")
 
     def terms(self, step: Step) -> Terms:
         step.flows = step.estimate(step.inputs, both_ways=True)
-        frames, context = self.compared(step)
-        terms, visible, scored, counts = step.trainer.objective(step.flows, *frames, *[context] * bool(self.needs))
+        context = [self.context(step.batch)] if self.needs else []
+        terms, visible, scored, counts = step.trainer.objective(step.flows, *step.compared, *context)
         step.visible, step.scored = visible, visible if scored is None else scored
         step.counts |= counts
         step.terms |= terms  # not through `step.add`, since a released plug-in's loss may give terms of any shape
         return {}
 
-    def compared(self, step: Step) -> tuple[tuple[Tensor, ...], Context]:
-        """The frames that the loss sees, cropped and uncropped."""
-        frames, uncropped, box = step.pair, step.batch.uncropped, step.batch.box
-        if self.config.split_noise:
-            frames = tuple(checkerboard_split(frame)[1] for frame in frames)
-            if uncropped is not None:
-                uncropped = checkerboard_split(uncropped.flatten(1, 2), box)[1].view_as(uncropped)
-        return frames, Context(step.batch.segments, uncropped, box)
+    def context(self, batch: Batch) -> Context:
+        """With `split_noise`, the uncropped frames keep the same half of their pixels as the compared ones."""
+        uncropped = batch.uncropped
+        if self.config.split_noise and uncropped is not None:
+            uncropped = checkerboard_split(uncropped.flatten(1, 2), batch.box)[1].view_as(uncropped)
+        return Context(batch.segments, uncropped, batch.box)

@@ -43,6 +43,7 @@ class Step:
         self.trainer, self.batch, self.methods = trainer, batch, methods
         self.pair: tuple[Tensor, ...] = (batch.first, batch.second)
         self.inputs: tuple[Tensor, ...] = self.pair  # what the first pass sees
+        self.compared: tuple[Tensor, ...] = self.pair  # what its loss sees
         self.terms: Terms = {}
         self.counts: dict[str, Tensor] = {}  # N values each, for the log
         self.shared: dict[str, dict[int, Any]] = {}  # by method and slot
@@ -69,7 +70,7 @@ class Step:
         """The flow between frames that lie on the batch's own, by the model in training or by a copy of it."""
         if network is None:
             return self.trainer.estimate(pair, self.batch.segments, both_ways=both_ways)
-        return run_network(network, self.trainer.config.model, pair, self.batch.segments, both_ways)
+        return run_network(network, self.trainer.config.model.needs_segments, pair, self.batch.segments, both_ways)
 
     def changed_appearance(self, pair: tuple[Tensor, ...], purpose: str) -> tuple[Tensor, ...]:
         """The pair in other colours and sharpness. The same purpose gives the same change throughout a step."""

@@ -24,10 +24,10 @@ def get_model(config: ModelConfig) -> nn.Module:
 
 
 def run_network(
-    model: nn.Module, config: ModelConfig, pair: Sequence[Tensor], segments: Tensor | None, both_ways: bool
+    model: nn.Module, needs_segments: bool, pair: Sequence[Tensor], segments: Tensor | None, both_ways: bool
 ) -> Flows:
     """With segments, if the model needs them. Frames that were never segmented count as one segment."""
-    if not config.needs_segments:
+    if not needs_segments:
         return model(*pair, both_ways=both_ways)
     segments = torch.zeros_like(pair[0][:, :2], dtype=torch.long) if segments is None else segments
     return model(*pair, both_ways=both_ways, segments=segments)

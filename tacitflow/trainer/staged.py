@@ -50,13 +50,14 @@ class StagedTrainer:
         return Outcome(step.terms, step.flow, step.visible, step.counts, step.shared)
 
     def estimate(self, pair: tuple[Tensor, ...], segments: Tensor | None, both_ways: bool = False) -> Flows:
-        return run_network(self.model, self.config.model, pair, segments, both_ways)
+        return run_network(self.model, self.config.model.needs_segments, pair, segments, both_ways)
 
     def self_teaching_views(self, batch: Batch, flow: Tensor, visible: Tensor) -> Iterator[tuple[str, View]]:
         """Harder views of the batch, each with the first pass's flow carried into it, and the name of its term."""
         methods = self.stage_methods.with_terms
+        step = Step(self, batch, methods)
         for method in methods.values():
-            yield from method.self_teaching_views(Step(self, batch, methods), flow, visible)
+            yield from method.self_teaching_views(step, flow, visible)
 
     def lessons(self, batch: Batch, flow: Tensor, visible: Tensor) -> Iterator[tuple[str, View]]:
         """The released name of `self_teaching_views`. A step calls this one, so that a subclass may override either."""

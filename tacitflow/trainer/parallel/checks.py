@@ -33,7 +33,7 @@ def count_processes(asked: int | None, device: torch.device, config: Config) -> 
 
 
 def checked_trace(model: nn.Module, config: Config, size: Size) -> ModuleTrace:
-    """Studied only if the config cuts the model."""
+    """The model is traced only if the config cuts the model."""
     parallel, train = config.parallel, config.train
     if not (parallel.shards_parameters or parallel.tensor > 1 or train.activation_checkpointing):
         return ModuleTrace()

@@ -12,6 +12,7 @@ from torch.fx.node import map_aggregate
 from torch.overrides import TorchFunctionMode
 
 from tacitflow.formats.frames import Size
+from tacitflow.models.network import run_network
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,8 @@ def trace_modules(model: nn.Module, size: Size, needs_segments: bool = False) ->
     model = deepcopy(model)  # the pass may change running statistics
     watcher = _Watcher(model)
     first, second = torch.rand(2, 1, 3, *size, device=next(model.parameters()).device)
-    segments = {"segments": torch.zeros_like(first[:, :2], dtype=torch.long)} if needs_segments else {}
     with torch.no_grad(), watcher:
-        model(first, second, both_ways=True, **segments)
+        run_network(model, needs_segments, (first, second), None, both_ways=True)
     return ModuleTrace(watcher.calls, frozenset(watcher.calls) - watcher.leaking)
 
 
