@@ -14,7 +14,7 @@ from scoring import Labelled, real_pairs, show_score
 from tacitflow import load
 from tacitflow.cli import main as tacitflow
 from tacitflow.footage.finding import find_clips
-from tacitflow.footage.stack import Planes
+from tacitflow.footage.planes import Planes
 from tacitflow.formats.frames import write_picture
 from tacitflow.inference.estimator import FlowEstimator
 from tacitflow.inference.pictures import to_bytes

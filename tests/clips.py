@@ -6,7 +6,7 @@ import numpy as np
 
 from tacitflow.datasets.synthetic.textures import dead_leaves
 from tacitflow.footage.finding import find_clips
-from tacitflow.footage.stack import Planes
+from tacitflow.footage.planes import Planes
 
 
 def panning(count, size=(48, 64), step=(2, 1), seed=0):

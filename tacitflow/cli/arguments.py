@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import fields
 from typing import Any, Literal, NoReturn
 
-from tacitflow.footage.stack import AXES, Planes
+from tacitflow.footage.planes import AXES, Planes
 from tacitflow.formats.frames import Size
 from tacitflow.inference.estimator import FlowEstimator, load
 from tacitflow.models.tacit import PRESETS
@@ -57,6 +57,7 @@ class Parser(argparse.ArgumentParser):
         add("--channel", type=_index, metavar="C", help="the channel to use, counted from 0")
         add("--z", type=_slice, metavar="Z", help="the z-slice to use, counted from 0, or max for their projection")
         add("--axes", type=_axes, help="a TIFF stack's axes, such as TYX or TCYX, if the file is unclear or wrong")
+        add("--nodata", type=_number, metavar="VALUE", help="the value, or palette index, of pixels with no data")
 
     def add_run_flags(self, group: str) -> None:
         add = self.add_argument_group("the run").add_argument
@@ -96,7 +97,7 @@ def model_from(options: argparse.Namespace) -> FlowEstimator:
 
 
 def planes_from(options: argparse.Namespace) -> Planes:
-    return Planes(channel=options.channel, z=options.z, axes=options.axes)
+    return Planes(channel=options.channel, z=options.z, axes=options.axes, nodata=options.nodata)
 
 
 def count(text: str) -> int:
@@ -110,6 +111,14 @@ def positive(text: str) -> float:
         if 0 < float(text) < math.inf:
             return float(text)
     raise argparse.ArgumentTypeError(f"it must be a number above 0, such as 2.5, not '{text}'")
+
+
+def _number(text: str) -> float | None:
+    """NaN always means no data, so it need not be kept."""
+    try:
+        return float(text) if math.isfinite(float(text)) else None
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"it must be a number, such as -9999, not '{text}'") from None
 
 
 def _index(text: str) -> int:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,14 @@ from tacitflow.utils.errors import InputError
 FRAMES_SAMPLED = 8  # for the intensity scale
 
 
+class Calibration(NamedTuple):
+    """What a file says of its own scales."""
+
+    pixel_size: tuple[float, float] | None = None  # along x and y, in `unit`
+    unit: str = "px"
+    interval: float | None = None  # seconds from one frame to the next
+
+
 class Clip(ABC):
     """Frames in order of time."""
 
@@ -20,13 +29,23 @@ class Clip(ABC):
     name: str  # fit for a file name
     rate: float | None = None  # frames a second, if the file says
     seeks_slowly = False
+    calibration = Calibration()
+    double_frames = False  # each run is one pair, and nothing says how much time lies between two runs
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def read(self, places: Sequence[int]) -> Iterator[np.ndarray]:
-        """The frames at these rising places, upright but otherwise as stored: H x W or H x W x C, of any type."""
+        """The frames at these rising places, upright but otherwise as stored: H x W or H x W x C, of any type.
+
+        Pixels with no data are NaN; see `intensity.blanked`.
+        """
+
+    @property
+    def files(self) -> Sequence[str]:
+        """Every file that is read."""
+        return [self.url]
 
     @property
     def runs(self) -> list[range]:
@@ -40,6 +59,10 @@ class Clip(ABC):
     def moment(self, place: int) -> float:
         """How many frame intervals after the first a frame was taken, missing ones included."""
         return place
+
+    def seconds(self, place: int) -> float | None:
+        """How long after the first a frame was taken, if the file gives each frame its own time."""
+        return None
 
     def where(self, place: int) -> str:
         """A frame, for messages."""

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from tacitflow import storage
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.images import Images, natural_order, sequences
-from tacitflow.footage.stack import TIFF_SUFFIXES, Planes, Stack, open_stacks
+from tacitflow.footage.images import Images
+from tacitflow.footage.names import natural_order, sequences
+from tacitflow.footage.planes import Planes
+from tacitflow.footage.stack import TIFF_SUFFIXES, Stack, open_stacks
 from tacitflow.footage.video import VIDEO_SUFFIXES, Video
 from tacitflow.formats.frames import FRAME_SUFFIXES
 from tacitflow.utils.errors import InputError

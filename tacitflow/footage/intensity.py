@@ -29,6 +29,22 @@ class Scale:
         return np.ascontiguousarray(to_rgb(values, "a frame"), np.float32)
 
 
+def blanked(frame: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """A stored frame with NaN where H x W `missing` is true. Whole numbers become shares of their type's range."""
+    values = _shares(frame)
+    values[missing] = np.nan
+    return values
+
+
+def without_value(frame: np.ndarray, nodata: float | None) -> np.ndarray:
+    """The same where all the channels hold `nodata`, as the frame's type rounds it."""
+    if nodata is None:
+        return frame
+    with np.errstate(over="ignore"):
+        missing = frame == (frame.dtype.type(nodata) if frame.dtype.kind == "f" else nodata)
+    return blanked(frame, missing if frame.ndim == 2 else missing[..., :3].all(axis=-1))
+
+
 def find_scale(frames: Iterable[np.ndarray]) -> Scale:
     ends = [_ends(frame) for frame in frames]
     if not ends:

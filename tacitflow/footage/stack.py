@@ -5,29 +5,19 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
-from typing import Annotated, Literal, cast
+from typing import cast
 
 import numpy as np
 import tifffile
-from pydantic import Field, NonNegativeInt
 
 from tacitflow import storage
-from tacitflow.config.section import Section
 from tacitflow.footage.clip import Clip
+from tacitflow.footage.planes import Planes
 from tacitflow.utils.errors import InputError
 
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
-AXES = "^[TZC]{0,3}YX$"
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # a damaged file gets one sentence of ours
-
-
-class Planes(Section):
-    """Which plane of a stack stands for a time step."""
-
-    channel: NonNegativeInt | None = None
-    z: NonNegativeInt | Literal["max"] | None = None
-    axes: Annotated[str, Field(pattern=AXES)] | None = None  # in place of what the file says
 
 
 class Stack(Clip):

@@ -12,7 +12,7 @@ from tacitflow import storage
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.continuity import Kind, Step, classify, measure, thumbnail
 from tacitflow.footage.images import Images
-from tacitflow.footage.stack import Planes
+from tacitflow.footage.planes import Planes
 from tacitflow.formats.colour_wheel import colour_scale
 from tacitflow.formats.frames import show_size, to_rgb
 from tacitflow.inference.estimator import FlowEstimator, both_ways, one_way, with_uncertainty
@@ -83,7 +83,7 @@ def _check_one_file(out: str, formats: list[str], by_name: list[str], clips: Seq
 
 def _check_free(tasks: Sequence[Task], overwrite: bool, mask: str | None) -> None:
     listing = cache(storage.listing)
-    inputs = {storage.absolute(url) for task in tasks for url in getattr(task.clip, "urls", [task.clip.url])}
+    inputs = {storage.absolute(url) for task in tasks for url in task.clip.files}
     inputs |= {storage.absolute(mask)} if mask else set()
     for url in (url for task in tasks for output in task.outputs for url in output.urls()):
         if url in inputs:

@@ -21,7 +21,7 @@ from tacitflow.datasets.sources.catalog import every_set
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.finding import find_clips
 from tacitflow.footage.images import Images
-from tacitflow.footage.stack import Planes
+from tacitflow.footage.planes import Planes
 from tacitflow.formats.frames import write_picture
 from tacitflow.segments.choice import open_segmenter
 from tacitflow.segments.files import FOLDERS, FORMAT_VERSION, OBJECT_SUFFIXES, OVERLAYS, RECORD, Files, read_record

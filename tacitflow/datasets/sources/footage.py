@@ -17,7 +17,7 @@ from tacitflow.datasets.sets import Data, PairSet
 from tacitflow.datasets.sources.scan import Scan, Shot, scan
 from tacitflow.datasets.synthetic.scenes import Scenes, ScenesConfig
 from tacitflow.footage.finding import find_clips
-from tacitflow.footage.stack import Planes
+from tacitflow.footage.planes import Planes
 from tacitflow.formats.frames import Size, show_size
 from tacitflow.utils.errors import InputError
 from tacitflow.utils.randomness import keyed_rng

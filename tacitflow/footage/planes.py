@@ -1,0 +1,19 @@
+"""Which of a file's values make a frame."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt
+
+from tacitflow.config.section import Section
+
+AXES = "^[TZC]{0,3}YX$"
+
+
+class Planes(Section):
+    """Which plane of a stack stands for a time step, and which value stands for no data."""
+
+    channel: NonNegativeInt | None = None
+    z: NonNegativeInt | Literal["max"] | None = None
+    axes: Annotated[str, Field(pattern=AXES)] | None = None  # in place of what the file says
+    interleaved: Annotated[int, Field(ge=2, le=64)] | None = None  # channels that take turns in a plain stack
+    nodata: float | None = None  # for a palette image, an index
