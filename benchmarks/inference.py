@@ -16,8 +16,8 @@ from scoring import generated_pairs, kitti_pair, real_pairs, show_score
 
 from tacitflow import load
 from tacitflow.cli import main as tacitflow
-from tacitflow.footage.video import VideoWriter
 from tacitflow.formats.frames import resize_frame, show_size, write_picture
+from tacitflow.formats.video_writer import VideoWriter
 from tacitflow.utils.devices import peak_bytes, pick_device
 
 SIZES = ((17, 33), (120, 120), (480, 640), (375, 1242), (1080, 1920))

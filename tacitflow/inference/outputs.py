@@ -13,10 +13,10 @@ import tifffile
 from tacitflow import storage
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.continuity import Kind
-from tacitflow.footage.video import VideoWriter
 from tacitflow.formats.colour_wheel import colour_flow
 from tacitflow.formats.flow_files import write_flow
 from tacitflow.formats.frames import Size, write_picture
+from tacitflow.formats.video_writer import VideoWriter
 from tacitflow.inference.pictures import to_bytes
 
 USUAL_RATE = 25.0  # frames a second, for a video of footage that names none
