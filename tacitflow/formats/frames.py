@@ -11,8 +11,18 @@ from tacitflow.utils.errors import InputError
 
 FRAME_SUFFIXES = (".png", ".jpg", ".jpeg", ".ppm", ".pgm", ".bmp", ".tif", ".tiff", ".webp")
 RANGE_SLACK = 0.1  # cubic resampling and added noise leave float frames a little outside [0, 1]
+MAX_PIXELS = 300_000_000  # in a frame; the largest camera sensors have 250 million
 
 Size = tuple[int, int]  # height, width
+
+
+def check_frame_size(shape: tuple[int, ...], name: str) -> None:
+    """Call it with the height and width that a file's header states, before anything is decoded."""
+    if int(shape[0]) * int(shape[1]) > MAX_PIXELS:
+        raise InputError(
+            f"{name} declares a frame of {show_size(shape)} px, over the limit of {MAX_PIXELS // 10**6} megapixels; "
+            "it is damaged, or must be cropped or scaled down."
+        )
 
 
 def read_image(url: str, flags: int) -> np.ndarray:
