@@ -49,7 +49,9 @@ class Images(Clip):
     def read(self, places: Sequence[int]) -> Iterator[np.ndarray]:
         for url in (self.urls[place] for place in places):
             if storage.suffix(url) in TIFF_SUFFIXES:
-                yield from Stack(url, self._planes).read([0])
+                if len(stack := Stack(url, self._planes)) > 1:
+                    raise InputError(f"{url} is a stack of {len(stack)} frames among single ones; name it by itself.")
+                yield from stack.read([0])
                 continue
             yield pick_channel(read_image(url, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH), self._planes.channel, url)
 
