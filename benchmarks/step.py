@@ -1,4 +1,7 @@
-"""Time the plain path and the tuned one in turn, each in fresh processes, and compare their memory."""
+"""Time the plain path and the tuned one in turn, each in fresh processes, and compare their memory.
+
+With --count, count what one step asks of a GPU instead.
+"""
 
 import argparse
 import json
@@ -12,6 +15,7 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from counting import count
 from torch.utils.flop_counter import FlopCounterMode
 from workloads import BUILDERS, Setup
 
@@ -57,6 +61,17 @@ def matrix_rate(device: torch.device) -> float:
     return 2 * side**3 / min(timed(way, device) for way in ways * 5)
 
 
+def show_counts(setup: Setup, as_json: bool, places: bool) -> None:
+    counts = count(BUILDERS[setup.case](setup)(), places)
+    if as_json:
+        print(json.dumps({"case": setup.case, "batch": setup.batch, **counts.totals()}))
+        return
+    for name, own in counts._asdict().items():
+        print(f"{name:24}{own.total():12}")
+        for place, number in own.most_common(40 if places else 0):
+            print(f"{number:10}  {place}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--case", choices=BUILDERS, default="kitti-first")
@@ -68,6 +83,8 @@ def main() -> None:
     other = parser.add_mutually_exclusive_group()
     other.add_argument("--pooling", action="store_true", help="instead, the tuned path with 1 segment and with 100")
     other.add_argument("--tenfold", action="store_true", help="instead, the tuned path at 1 and 10 times the size")
+    other.add_argument("--count", action="store_true", help="instead, count operations, host reads and uploads")
+    parser.add_argument("--places", action="store_true", help="with --count, list the lines that cause them")
     parser.add_argument("--data", default="data", help="for loader: the folder that holds KITTI")
     parser.add_argument("--device")
     parser.add_argument("--json", action="store_true")
@@ -77,6 +94,9 @@ def main() -> None:
     tuned = Setup(
         options.case, False, options.device, options.batch, size, options.data, 50_000, settings=(*options.set,)
     )
+    if options.count:
+        show_counts(replace(tuned, device="meta"), options.json, options.places)
+        return
     setups = {"plain": replace(tuned, plain=True, settings=()), "fast": tuned}
     if options.pooling:
         setups = {"one": replace(tuned, segments=1), "hundred": tuned}

@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 import torch
 
-from tacitflow import load
 from tacitflow.augment.appearance import change_appearance
 from tacitflow.config.checking import check_config
 from tacitflow.config.layers import keyed_layer, option_layer, read_layers
@@ -18,9 +17,11 @@ from tacitflow.datasets.pairs import FilePair
 from tacitflow.datasets.sources.catalog import find_sets
 from tacitflow.datasets.synthetic.scenes import Scenes, ScenesConfig
 from tacitflow.formats.frames import Size
+from tacitflow.inference.estimator import estimator_of
 from tacitflow.methods.key_objects import KeyObjects, cut_out
 from tacitflow.methods.selection import StageMethods
 from tacitflow.models.network import get_model
+from tacitflow.models.weights import BUILT_IN, read_weights
 from tacitflow.ops.kernels import prepare_kernels
 from tacitflow.ops.reference import reference_ops
 from tacitflow.trainer.forward import adapt_forward
@@ -40,7 +41,9 @@ STEPS = {  # a config, and the place of its phase
     "masks": ("unsamflow_kitti", 0),
     "smurf": ("smurf_kitti", 1),
     "tacit": ("tacit", 0),
+    "fit": ("fit", 0),
 }
+FIT_KEYS = {"data.footage": ["unused"], "model.smoother": True, "model.all_sweeps": True}  # the command sets these
 KITTI_SIZE = (375, 1242)
 LOADED_BATCHES = 10
 
@@ -57,15 +60,20 @@ class Setup:
     segments: int = 100
     settings: tuple[str, ...] = ()
 
+    @property
+    def chosen_device(self) -> torch.device:
+        return torch.device("meta") if self.device == "meta" else pick_device(self.device)
+
     def phase(self, name: str, place: int) -> Phase:
-        keys = {"train.plain_ops": self.plain, "train.batch_size": self.batch, "train.workers": 0}
+        keys: dict[str, object] = {"train.plain_ops": self.plain, "train.batch_size": self.batch, "train.workers": 0}
+        keys |= FIT_KEYS if name == "fit" else {}
         layers = [*read_layers(name), keyed_layer("the benchmark", keys), *map(option_layer, self.settings)]
         return plan_phases(check_config(layers))[place]
 
 
 def training(setup: Setup) -> Callable[[], Work]:
     """A whole step, at the end of its phase: passes, backward, clipping and the optimizer. The figure is the loss."""
-    phase, ranks = setup.phase(*STEPS[setup.case]), Ranks(pick_device(setup.device))
+    phase, ranks = setup.phase(*STEPS[setup.case]), Ranks(setup.chosen_device)
     config, shape = phase.config, phase.config.data.train_shape
     size = setup.size or config.data.crop or shape or (96, 96)
     if setup.size:
@@ -74,7 +82,7 @@ def training(setup: Setup) -> Callable[[], Work]:
     methods = StageMethods(config)
     draws = Draws(scenes, replace(phase, config=config), size, needs=methods.needs, loaders=methods.loaders)
     batch = next(draws.batches(phase.steps[-1:], ranks))
-    batch = _with_stripes(batch, setup.segments).to(ranks.device)
+    batch = _with_stripes(batch, setup.segments)
     torch.manual_seed(0)
     model = get_model(config.model)
 
@@ -88,7 +96,7 @@ def training(setup: Setup) -> Callable[[], Work]:
         if isinstance(pasting := trainer.stage_methods.active.get("key_objects"), KeyObjects):
             found = cut_out(batch.first[0], torch.ones_like(batch.first[0, :2]), batch.extras[pasting.name][0] > 0)
             pasting.cache = [found] * pasting.config.cache_size
-        return lambda: stepper.step(trainer, optimizer, batch)[0].loss
+        return lambda: stepper.step(trainer, optimizer, batch.to(ranks.device))[0].loss
 
     return start
 
@@ -108,7 +116,7 @@ def _with_stripes(batch: Batch, count: int) -> Batch:
 def inference(setup: Setup) -> Callable[[], Work]:
     """The built-in model on one pair. The figure is the mean size of the flow."""
     frames = Scenes(ScenesConfig(size=setup.size or KITTI_SIZE), "benchmark", 1)[0].frames()
-    estimate = load(device=setup.device)
+    estimate = estimator_of(read_weights(BUILT_IN), setup.chosen_device)
 
     def work() -> float:
         with reference_ops(setup.plain):
@@ -121,7 +129,7 @@ def loader(setup: Setup) -> Callable[[], Work]:
     """Batches of real KITTI pairs, with their colours changed, on one core. The figure is the mean brightness."""
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
-    phase, device = setup.phase("base_kitti", 0), pick_device(setup.device)
+    phase, device = setup.phase("base_kitti", 0), setup.chosen_device
     size, changes = phase.config.data.train_shape or KITTI_SIZE, phase.config.data.at_cfg
     found = (pair for each in find_sets(setup.data) if each.name.startswith("kitti") for pair in each.pairs)
     pairs = list(itertools.islice(itertools.cycle(pair for pair in found if isinstance(pair, FilePair)), setup.files))

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from tacitflow.ops.image.filters import double, halve
+from tacitflow.ops.image.warp import no_autocast
 
 EAGERNESS = 50  # its few parameters must travel much further than a network's weights, at the same rate
 
@@ -19,7 +20,7 @@ class Smoother(nn.Module):
         self.gains, self.edge = nn.Parameter(torch.zeros(bands)), nn.Parameter(torch.zeros(1))
 
     def forward(self, flow: Tensor) -> Tensor:
-        with torch.autocast(flow.device.type, enabled=False):
+        with no_autocast(flow):
             blurred = [_blur(flow, octaves) for octaves in range(len(self.gains) + 1)]
         edge = (EAGERNESS * self.edge).exp()
         for gain, finer, coarser in zip(EAGERNESS * self.gains, blurred, blurred[1:], strict=False):

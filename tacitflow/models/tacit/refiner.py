@@ -12,6 +12,7 @@ from tacitflow.models.tacit.presets import Preset
 from tacitflow.ops.distances.census import LUMA
 from tacitflow.ops.image.filters import box_mean, double, local_mean
 from tacitflow.ops.image.layout import swap
+from tacitflow.ops.image.warp import no_autocast
 from tacitflow.ops.layers.convolution import Pointwise, mix_channels
 from tacitflow.ops.layers.vectors import unit
 from tacitflow.ops.matching.candidates import Candidate, along_axes, along_diagonals, choose, match_along
@@ -69,6 +70,6 @@ class Refiner(nn.Module):
 
 
 def _constancy(frames: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
-    with torch.autocast(flow.device.type, enabled=False):
+    with no_autocast(flow):
         grey = mix_channels([frames.to(flow.dtype)], flow.new_tensor([LUMA]), flow.new_zeros(1), planar=True)
     return constancy(grey[: len(flow)], swap(grey, len(flow)), flow)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from tacitflow.ops.distances.census import to_grey
 from tacitflow.ops.image.filters import box_mean
-from tacitflow.ops.image.warp import full_precision
+from tacitflow.ops.image.warp import full_precision, no_autocast
 
 FLAT = 0.004  # about one 8-bit level; windows that vary less count as alike
 
@@ -21,7 +21,7 @@ def ncc_distance(first: Tensor, second: Tensor, noise: float = 0, side: int = 5)
     flat = FLAT**2 + ((noise * _noise_level(greys[:, :1].detach())).square() if noise else 0)
     greys = F.pad(greys - greys.detach().mean(dim=(2, 3), keepdim=True), [1] * 4, mode="replicate")
     taps = greys.new_tensor([0.25, 0.5, 0.25])
-    with torch.autocast(greys.device.type, enabled=False):
+    with no_autocast(greys):
         one, two = F.conv2d(greys, taps.outer(taps).expand(2, 1, 3, 3), groups=2).split(1, dim=1)
         moments = box_mean(torch.cat([one, two, one * one, two * two, one * two], dim=1), side)
     mean1, mean2, square1, square2, product = moments.split(1, dim=1)

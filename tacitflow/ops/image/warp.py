@@ -18,6 +18,11 @@ def full_precision(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
+def no_autocast(like: Tensor) -> torch.autocast:
+    """Inside this block, operations on that tensor's device keep the precision of their inputs."""
+    return torch.autocast("cpu" if like.is_meta else like.device.type, enabled=False)  # the meta device has none
+
+
 def pixel_grid(like: Tensor) -> Tensor:
     """The (x, y) of every pixel of an N x C x H x W tensor, as 1 x 2 x H x W."""
     dtype = torch.promote_types(like.dtype, torch.float32)

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from tacitflow.ops.image.warp import FAR_OUTSIDE, full_precision, sample
+from tacitflow.ops.image.warp import FAR_OUTSIDE, full_precision, no_autocast, sample
 
 CHUNK = 1 << 22  # numbers that the low-memory form gathers at a time
 
@@ -35,7 +35,7 @@ class AllPairs:
 
     def __init__(self, first: Tensor, second: Tensor, levels: int, radius: int) -> None:
         self.radius, queries = radius, _queries(first)
-        with torch.autocast(first.device.type, enabled=False):
+        with no_autocast(first):
             self.volumes = [
                 (queries @ each.flatten(2)).view(-1, 1, *each.shape[2:]) for each in _pyramid(second, levels)
             ]
@@ -63,7 +63,7 @@ class OnDemand:
         size = max(CHUNK // ((2 * self.radius + 2) ** 2 * self.queries.shape[1]), 1)
         look: Any = partial(checkpoint, self._look, use_reentrant=False) if self.queries.requires_grad else self._look
         chunks = zip(*(each.split(size) for each in (self.queries, centres, samples)), strict=True)
-        with torch.autocast(points.device.type, enabled=False):
+        with no_autocast(points):
             costs = torch.cat([look(*chunk) for chunk in chunks])
         return costs.view(batch, height, width, -1).permute(0, 3, 1, 2)
 

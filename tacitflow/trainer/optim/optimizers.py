@@ -19,7 +19,7 @@ def make_optimizer(model: nn.Module, train: TrainConfig) -> torch.optim.Optimize
         groups["bias_decay" if name.endswith("bias") else "weight_decay"].append(parameter)
     options: dict[str, Any] = {"eps": 1e-7} if train.optim in ("adam", "adamw", "muon") else {}
     device = next(model.parameters()).device.type
-    if train.optim in {"cuda": ("adam", "adamw")}.get(device, ("adamw",)) and "foreach" not in train.optim_params:
+    if train.optim in (("adamw",) if device == "cpu" else ("adam", "adamw")) and "foreach" not in train.optim_params:
         options["fused"] = True
     kind: Any = Muon if train.optim == "muon" else TORCH_OPTIMIZERS[train.optim]
     try:

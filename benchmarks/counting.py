@@ -1,0 +1,142 @@
+"""Count what a piece of work would ask of a GPU, with torch's `meta` device standing in for one.
+
+Tensors there have shapes and no values. They take the paths of a GPU without Triton, and never the C kernels.
+"""
+
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+aten = torch.ops.aten
+
+META = torch.device("meta")
+FROM_VALUES = (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)
+INDEXING = (aten.index, aten.index_put, aten.index_put_)
+# On CUDA these wait for the device, to check for errors or to size their work.
+WAITING = (aten._linalg_check_errors, aten._linalg_svd, aten._linalg_eigh, aten.linalg_eig, aten.linalg_lstsq)
+
+
+class Counts(NamedTuple):
+    """Each by the line of ours that caused it."""
+
+    operations: Counter[str]  # calls of torch's operators, forward and backward, except for views
+    host_reads: Counter[str]  # the host waits for a value
+    uploads: Counter[str]  # a tensor goes from the host to the device, the frames included
+
+    def totals(self) -> dict[str, int]:
+        return {name: places.total() for name, places in self._asdict().items()}
+
+
+def count(work: Callable[[], object], places: bool = False) -> Counts:
+    """Of the second call, as the first uploads constants and makes the optimizer's state. A read gives zeros."""
+    with _optimizers_as_on_cuda():
+        for _ in range(2):
+            counts = Counts(Counter(), Counter(), Counter())
+            place = _our_line if places else str
+            with _Values(counts, place), _Operators(counts, place):
+                work()
+    return counts
+
+
+def _our_line() -> str:
+    ours = traceback.StackSummary.extract(traceback.walk_stack(None), lookup_lines=False)
+    frame = next((each for each in ours if "tacitflow" in Path(each.filename).parts), ours[0])
+    return f"{frame.filename.rpartition('tacitflow/')[2]}:{frame.lineno}"
+
+
+@contextmanager
+def _optimizers_as_on_cuda() -> Iterator[None]:
+    """torch gives its fused and multi-tensor kernels only to the devices in these lists."""
+    with ExitStack() as stack:
+        for module in ("torch.optim.optimizer", "torch.utils._foreach_utils"):
+            for kind in ("foreach", "fused"):
+                stack.enter_context(patch(f"{module}._get_{kind}_kernels_supported_devices", lambda: ["meta"]))
+        yield
+
+
+class _Values(TorchFunctionMode):
+    """Sees numbers and lists become tensors. For the meta device, no operator is called for that."""
+
+    def __init__(self, counts: Counts, place: Callable[[], str]) -> None:
+        super().__init__()
+        self.counts, self.place = counts, place
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        out = func(*args, **kwargs or {})
+        if func in FROM_VALUES:
+            uploads = out.is_meta and not isinstance(args[func is Tensor.new_tensor], Tensor | np.ndarray)
+        elif func in (Tensor.__getitem__, Tensor.__setitem__) and args[0].is_meta:
+            indices = args[1] if isinstance(args[1], tuple) else (args[1],)
+            uploads = any(hasattr(each, "__len__") and not torch.is_tensor(each) for each in indices)
+        else:
+            uploads = False
+        if uploads:
+            self.counts.uploads[self.place()] += 1
+            self.counts.operations[self.place()] += 1
+        return out
+
+
+class _Operators(TorchDispatchMode):
+    shapes: dict[Any, Any] = {}  # noqa: RUF012 (of results, for all counts: most meta kernels are slow Python)
+
+    def __init__(self, counts: Counts, place: Callable[[], str]) -> None:
+        super().__init__()
+        self.counts, self.place = counts, place
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func.is_view:
+            return func(*args, **kwargs)
+        leaves = tree_leaves((args, kwargs))
+        given = [each for each in leaves if isinstance(each, Tensor)]
+        target = args[0].device if func is aten.copy_.default else kwargs.get("device")
+        place, kind = self.place(), func.overloadpacket
+        self.counts.operations[place] += 1
+        if target != META and not any(each.is_meta for each in given):
+            return func(*args, **kwargs)
+
+        self.counts.uploads.update(place for each in given if each.is_cpu and (each.ndim or target == META))
+        if kind in INDEXING:
+            waits = any(each is not None and each.dtype == torch.bool for each in args[1])
+        else:
+            sized = torch.Tag.dynamic_output_shape in func.tags and kwargs.get("output_size") is None
+            waits = sized or torch.Tag.data_dependent_output in func.tags or kind in WAITING
+        if waits or (kind in (aten._to_copy, aten.copy_) and target not in (None, META)):
+            self.counts.host_reads[place] += 1
+            return _with_zeros(func, args, kwargs)
+        if func._schema.is_mutable:
+            return func(*args, **kwargs)
+        key = (func, *kwargs, *(_form(each) if isinstance(each, Tensor) else repr(each) for each in leaves))
+        if key in self.shapes:
+            return torch.empty_strided(*self.shapes[key][:2], dtype=self.shapes[key][2], device=META)
+        out = func(*args, **kwargs)
+        if isinstance(out, Tensor) and out.is_meta:
+            self.shapes[key] = _form(out)
+        return out
+
+
+def _form(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.is_meta
+
+
+def _with_zeros(func: Any, args: Any, kwargs: Any) -> Any:
+    """Run an operator that needs values on the host, as if all on the device were zero."""
+
+    def zeros(each: Any) -> Any:
+        return torch.zeros_like(each, device="cpu") if isinstance(each, Tensor) and each.is_meta else each
+
+    out = func(*tree_map(zeros, args), **kwargs)
+    if func.overloadpacket in (aten._to_copy, aten.copy_):
+        return out
+    return tree_map_only(Tensor, lambda each: each.to(META), out)
