@@ -4,6 +4,7 @@ import argparse
 
 from tacitflow import load
 from tacitflow.footage.dis import dis_flow
+from tacitflow.footage.planes import Planes
 from tacitflow.footage.video import Video
 from tacitflow.formats.colour_wheel import colour_flow, colour_scale
 from tacitflow.formats.frames import write_picture
@@ -18,7 +19,7 @@ def main() -> None:
 
     rows, estimate = [], load()
     for url, _, place in (each.rpartition(":") for each in options.frames):
-        first, second = next(Video(url).pairs([int(place)], 1))
+        first, second = next(Video(url, Planes()).pairs([int(place)], 1))
         flows = {"tacitflow": estimate(first, second), "OpenCV DIS": dis_flow(first, second)}
         scale = colour_scale(flows["tacitflow"])
         rows.append({"frame": to_bytes(first)} | {name: colour_flow(flow, scale) for name, flow in flows.items()})

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
-import cv2
 import numpy as np
 
 from tacitflow import storage
 from tacitflow.footage.clip import Clip
+from tacitflow.footage.image_files import read_still
 from tacitflow.footage.planes import Planes
 from tacitflow.footage.stack import TIFF_SUFFIXES, Stack
-from tacitflow.formats.frames import read_image
 from tacitflow.utils.errors import InputError
 
 GAP = 1.5  # times the smallest step in the numbering; time stamps may vary by less
@@ -53,10 +52,4 @@ class Images(Clip):
                     raise InputError(f"{url} is a stack of {len(stack)} frames among single ones; name it by itself.")
                 yield from stack.read([0])
                 continue
-            yield pick_channel(read_image(url, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH), self._planes.channel, url)
-
-
-def pick_channel(rgb: np.ndarray, channel: int | None, url: str) -> np.ndarray:
-    if channel is not None and channel >= rgb.shape[2]:
-        raise InputError(f"{url} has 3 channels: pick one with --channel, from 0 to 2.")
-    return rgb if channel is None else rgb[..., channel]
+            yield read_still(url, self._planes)

@@ -1,9 +1,10 @@
 """Video files, through PyAV."""
 
-from array import array
+import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import suppress
+from fractions import Fraction
+from itertools import chain, pairwise
 
 import av
 import numpy as np
@@ -11,103 +12,154 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from tacitflow import storage
-from tacitflow.footage.clip import Clip
+from tacitflow.footage.clip import Calibration, Clip
+from tacitflow.footage.planes import Planes
+from tacitflow.footage.timestamps import Timing, find_timing
+from tacitflow.footage.video_files import GAP, decoded, is_raw, open_video, scan_video, use_threads, whole_packets
+from tacitflow.footage.video_pixels import display_matrix, is_yuv, to_pixels, upright
+from tacitflow.formats.frames import show_size
 from tacitflow.utils.errors import InputError
+
+log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".ogv", ".3gp", ".mxf"),
-    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".h264", ".h265", ".y4m", ".gif"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".h264", ".h265", ".y4m"),
 )
 WORTH_A_SEEK = 64  # frames
-# In these containers, a packet's time is that of its frame, whatever the order of decoding.
-TIMED_FORMATS = {"mov", "matroska", "mpegts", "flv"}
-# Cameras write tags that are not UTF-8. PyAV 19 accepts them and has no such argument, but it needs Python 3.12.
-ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class Video(Clip):
-    """Only the frames' times are kept; they are read from the packets, without decoding."""
+    """The sound frames of a file. Only their times are kept.
+
+    Without `check`, damage that only the decoder can see is not looked for, and is an error when it is read.
+    """
 
     seeks_slowly = True
 
-    def __init__(self, url: str) -> None:
-        self.url, self.name = url, storage.stem(url)
-        with self._open() as (container, stream):
-            rate = stream.guessed_rate or stream.average_rate
-            self.rate = float(rate) if rate else None
-            self._timed = container.format.name.split(",")[0] in TIMED_FORMATS or not stream.codec_context.has_b_frames
-            times: list[int | None] = []
-            first = None
-            for packet in container.demux(stream):
-                if packet.is_corrupt:
-                    raise InputError(f"{url} is cut off or damaged after {len(times)} frames.")
-                if packet.size and not packet.is_discard:
-                    times.append(packet.pts)
-                first = first or next(iter(packet.decode()), None)
-        known = [time for time in times if time is not None]
-        self._timed &= first is not None and first.pts is not None and len(set(known)) == len(times)
-        if self._timed and first:  # packets ahead of the first key frame give no picture
-            self._times = array("q", sorted(time for time in known if time >= (first.pts or 0)))
+    def __init__(self, url: str, planes: Planes, check: bool = True) -> None:
+        self.url, self.name, self._planes = url, storage.stem(url), planes
+        with open_video(url) as (container, stream):
+            stated = [Fraction(rate) for rate in (stream.average_rate, stream.guessed_rate) if rate]
+            raw = is_raw(container)
+            tick = Fraction(stream.time_base or 1)
+            first = next((frame for packet in whole_packets(container, stream) for frame in decoded(packet)), None)
+            if first is None:
+                raise InputError(f"{url} is cut off or damaged, and none of its frames can be decoded.")
+            self._matrix = display_matrix(first)
+            to_pixels(first, planes, url)  # what cannot be done is refused before any work
+            self._warn_of_format(stream, first)
+        self._contents = found = scan_video(url, check)
+        self._numbers = np.flatnonzero(found.sound)  # among all that the decoder gives
+        self._breaks = self._find_breaks()
+        stamps = None if found.stamps is None else found.stamps[self._numbers]
+        self._keys = stamps if stamps is not None and found.seekable else self._numbers
+        if stamps is None:
+            self._timing = Timing(float(1 / stated[-1]) if stated and not raw else None)
         else:
-            self._times = array("q", range(sum(1 for _ in self._decode(0))))
+            self._timing = find_timing(stamps, tick, stated, self._breaks)
+        interval = self._timing.interval
+        self.calibration = Calibration(interval=interval)
+        self.rate = 1 / interval if interval else float(stated[-1]) if stated else None
+        if found.stamps is not None and stamps is not None and interval and self._timing.seconds is None:
+            self._numbers = np.rint((stamps - found.stamps[0]) * float(tick / interval)).astype(int)  # lost ones too
+        self._warn_of_damage()
+
+    def _find_breaks(self) -> list[int]:
+        """The places that follow lost frames."""
+        found, lost = self._contents, np.diff(self._numbers) > 1
+        if found.stamps is not None and (found.damaged or found.cut_off) and len(self._numbers) > 1:
+            steps = np.diff(found.stamps[self._numbers])
+            lost |= steps > GAP * np.array([np.median(steps[max(at - 4, 0) : at + 5]) for at in range(len(steps))])
+        return (np.flatnonzero(lost) + 1).tolist()
+
+    def _warn_of_format(self, stream: VideoStream, first: av.VideoFrame) -> None:
+        if (aspect := stream.sample_aspect_ratio) and aspect != 1:
+            log.warning(
+                "%s has pixels that are %.3g times as wide as high. Flow is in stored pixels, so u and v have "
+                "different scales and speeds are distorted; resample it to square pixels to measure them.",
+                *(self.url, float(aspect) ** (-1 if abs(self._matrix[1]) > abs(self._matrix[0]) else 1)),
+            )
+        if first.interlaced_frame:
+            log.warning("%s is interlaced, so each frame mixes two moments; deinterlace it first.", self.url)
+        if self._planes.nodata is not None and is_yuv(first):
+            log.warning("%s stores YUV, so --nodata misses the pixels that compression has changed.", self.url)
+
+    def _warn_of_damage(self) -> None:
+        found, count = self._contents, f"{len(self):,} frame{'s' * (len(self) > 1)}"
+        if found.damaged:
+            place = self._breaks[0] - 1 if self._breaks else len(self) - 1
+            after = f" after frame {self._numbers[place]}" if found.sound[0] else " at its start"
+            log.warning(
+                "%s is %sdamaged%s: read %s, and left out those that were lost or depend on lost ones.",
+                *(self.url, "cut off and " * found.cut_off, after, count),
+            )
+        elif found.cut_off:
+            log.warning("%s is cut off: read %s.", self.url, count)
+        if found.resized:
+            number, before, after_size = found.resized
+            log.warning(
+                "%s changes size at frame %d, from %s to %s.", self.url, number, *map(show_size, (before, after_size))
+            )
 
     def __len__(self) -> int:
-        return len(self._times)
+        return len(self._numbers)
+
+    @property
+    def runs(self) -> list[range]:
+        return [range(*ends) for ends in pairwise([0, *self._breaks, len(self)])]
+
+    def frame_name(self, place: int) -> str:
+        return super().frame_name(self._numbers[place])
+
+    def where(self, place: int) -> str:
+        return super().where(self._numbers[place])
+
+    def moment(self, place: int) -> float:
+        return int(self._numbers[place])
+
+    def seconds(self, place: int) -> float | None:
+        return None if self._timing.seconds is None else float(self._timing.seconds[place])
 
     def read(self, places: Sequence[int]) -> Iterator[np.ndarray]:
-        frames, before, time = None, 0, 0
+        frames, before, key = None, 0, 0
         for place in places:
-            if frames is None or (self._timed and place - before > WORTH_A_SEEK):
+            if frames is None or (self._contents.seekable and place - before > WORTH_A_SEEK):
                 frames, frame = self._decode(place), None
-            while frame is None or time < self._times[place]:
-                time, frame = next(frames, (0, None))
-                if frame is None:
-                    raise InputError(f"{self.url} is cut off or damaged at frame {place}.")
+            while frame is None or key < self._keys[place]:
+                key, frame = next(frames, (0, None))
+                if frame is None or key > self._keys[place] or (frame.is_corrupt and not self._contents.checked):
+                    raise InputError(f"{self.url} is cut off or damaged at frame {self._numbers[place]}.")
             before = place
-            yield _upright(frame)
+            yield upright(to_pixels(frame, self._planes, self.url), self._matrix)
 
     def _decode(self, place: int) -> Iterator[tuple[int, av.VideoFrame]]:
-        """Frames and their times, from a key frame at or before `place`."""
-        with self._open() as (container, stream):
-            stream.codec_context.thread_type = "AUTO"
-            if not self._timed:
-                yield from enumerate(container.decode(stream))
+        """Frames with their stamps, or else their numbers, from a key frame at or before `place`."""
+        found = self._contents
+        with open_video(self.url) as (container, stream):
+            use_threads(stream, not (found.damaged or found.cut_off))
+            if not found.seekable:
+                yield from enumerate(self._frames(container, stream))
                 return
-            frames = self._after_seek(container, stream, place) if place else container.decode(stream)
+            frames = self._after_seek(container, stream, place) if place else self._frames(container, stream)
             if frames:
                 yield from ((frame.pts, frame) for frame in frames if frame.pts is not None)
                 return
         yield from self._decode(0)
+
+    def _frames(self, container: InputContainer, stream: VideoStream) -> Iterator[av.VideoFrame]:
+        for packet in whole_packets(container, stream):
+            yield from decoded(packet) if self._contents.checked else packet.decode()
 
     def _after_seek(self, container: InputContainer, stream: VideoStream, place: int) -> Iterator[av.VideoFrame] | None:
         """Some containers land after the time that was asked for, so ask ever earlier; None if that never helps."""
         back = 0
         while back < place:
             with suppress(av.FFmpegError):
-                container.seek(self._times[place - back], stream=stream)
-                frames = container.decode(stream)
-                first = next(frames, None)
-                if first and first.key_frame and first.pts is not None and first.pts <= self._times[place]:
-                    return (frame for part in ([first], frames) for frame in part)
+                container.seek(int(self._keys[place - back]), stream=stream)
+                frames = self._frames(container, stream)
+                first = next((frame for frame in frames if frame.key_frame), None)
+                if first and first.pts is not None and first.pts <= self._keys[place]:
+                    return chain([first], frames)
             back = 4 * back or 16
         return None
-
-    @contextmanager
-    def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
-        try:
-            # A playlist under a video's name must not lead to other files or hosts.
-            with (
-                storage.reading(self.url) as file,
-                av.open(file, "r", container_options={"protocol_whitelist": "none"}, **ANY_METADATA) as container,
-            ):
-                if not container.streams.video:
-                    raise InputError(f"{self.url} holds no video.")
-                yield container, container.streams.video[0]
-        except (av.FFmpegError, OSError) as error:
-            raise InputError(f"{self.url} is cut off or is not a video.") from error
-
-
-def _upright(frame: av.VideoFrame) -> np.ndarray:
-    deep = any(component.bits > 8 for component in frame.format.components)
-    pixels = frame.to_ndarray(format="rgb48le" if deep else "rgb24")
-    return np.rot90(pixels, round(frame.rotation / 90))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tacitflow import storage
+from tacitflow.formats.image_headers import read_header, turned
 from tacitflow.storage import read_cache
 from tacitflow.utils.errors import InputError
 
@@ -27,14 +28,22 @@ def check_frame_size(shape: tuple[int, ...], name: str) -> None:
 
 def read_image(url: str, flags: int) -> np.ndarray:
     """An image file as OpenCV decodes it with `flags`."""
-    content = read_cache.read(url)
+    return decode_image(read_cache.read(url), url, flags)
+
+
+def decode_image(content: bytes, url: str, flags: int) -> np.ndarray:
+    header = read_header(content, url)
+    check_frame_size(header.size, url)
     try:
-        image = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
-    except cv2.error:
+        own_turn = cv2.IMREAD_IGNORE_ORIENTATION * (header.orientation != 1)
+        image = cv2.imdecode(np.frombuffer(content, np.uint8), flags | own_turn)
+    except cv2.error as error:
+        if error.code == cv2.Error.StsNoMem:
+            raise
         image = None
     if image is None:
         raise InputError(f"{url} is cut off or is not an image.")
-    return image
+    return np.ascontiguousarray(turned(image, header.orientation))
 
 
 def read_frames(first: str, second: str) -> tuple[np.ndarray, np.ndarray]:

@@ -64,7 +64,7 @@ def test_colours_follow_the_standard_that_the_video_names(
 def test_a_deep_video_keeps_its_bits(tmp_path):
     frames = 100 + panning(2)[..., 0].astype(np.uint16)
     (clip,) = clips_of(write_video(tmp_path / "deep.mkv", frames, pixels="gray16le"))
-    assert np.abs(all_frames(clip)[..., 0].astype(int) - frames).max() <= 1
+    np.testing.assert_array_equal(all_frames(clip), frames)
 
 
 @pytest.mark.parametrize("tag", [b"title of the file", b"title of the stream"])

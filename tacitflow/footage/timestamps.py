@@ -1,0 +1,60 @@
+"""From the timestamps of a video or an animation, which its container has rounded, to its frames' times."""
+
+from collections.abc import Collection, Iterator, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+MILLISECOND = Fraction(1, 1000)
+NTSC = Fraction(1000, 1001)
+
+
+class Timing(NamedTuple):
+    interval: float | None = None  # seconds; the median, if they are uneven
+    seconds: np.ndarray | None = None  # of each frame after the first, only if they are uneven
+
+
+def find_timing(
+    stamps: Sequence[int] | np.ndarray, tick: Fraction, rates: Sequence[Fraction] = (), breaks: Collection[int] = ()
+) -> Timing:
+    """`stamps` count ticks of `tick` seconds, and `rates` are those that the file states.
+
+    The steps that lead to the frames at `breaks` may be of any length, as frames were lost there.
+    """
+    ticks = np.asarray(stamps, np.int64) - stamps[0]
+    within = ~np.isin(np.arange(1, len(ticks)), list(breaks))
+    if not within.any():
+        return Timing(float(1 / rates[0]) if rates else None)
+    if np.diff(ticks).min() <= 0:
+        return Timing()
+    if tick < MILLISECOND and not (ticks * tick.numerator * 1000 % tick.denominator).any():
+        ticks, tick = ticks * tick.numerator * 1000 // tick.denominator, MILLISECOND  # as from a Matroska file
+    steps = np.diff(ticks)[within]
+    times = None
+    for period in _periods(steps, tick, rates):
+        numbers = np.rint(ticks / period)
+        if np.ptp(ticks - numbers * period) < 1 - 1e-6 and np.diff(numbers).min() > 0:
+            if (np.diff(numbers)[within] == 1).all():
+                return Timing(float(period * tick))
+            times = numbers * float(period * tick) if times is None else times
+    if not np.ptp(steps) or (np.ptp(steps) == 1 and steps.min() >= 3 and _is_straight(ticks)):
+        return Timing(float(steps.mean() * tick))
+    times = ticks * float(tick) if times is None else times
+    return Timing(float(np.median(np.diff(times)[within])), times)
+
+
+def _periods(steps: np.ndarray, tick: Fraction, rates: Sequence[Fraction]) -> Iterator[float]:
+    """The ticks between frames at each rate that the camera may have run at."""
+    measured = 1 / float(steps[steps <= steps.min() + 1].mean() * tick)
+    usual = [Fraction(round(measured)), round(measured / NTSC) * NTSC]
+    for rate in filter(None, [*sorted(rates, key=lambda rate: rate.denominator), *usual]):
+        period = 1 / (rate * tick)
+        # Where a tick is about a frame long, a step of one more tick is a dropped frame, not rounding.
+        if period >= 3 or period.denominator == 1 or (tick <= MILLISECOND and period > 1.5):
+            yield float(period)
+
+
+def _is_straight(ticks: np.ndarray) -> bool:
+    """The ends are rounded too, so the line through them can be off by half a tick."""
+    return bool(np.abs(ticks - np.linspace(0, ticks[-1], len(ticks))).max() < 1)
