@@ -47,6 +47,8 @@ class ModelConfig(Section):
 class LossConfig(Section):
     type: str
 
+    takes_known: ClassVar[bool] = False  # it is given a context whenever the batch has pixels with no data
+
     @property
     def needs(self) -> set[Need]:
         return set()

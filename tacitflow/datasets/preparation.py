@@ -9,6 +9,7 @@ from tacitflow.augment.views import random_window
 from tacitflow.config.augmentation import GeometryConfig
 from tacitflow.config.schema import DataConfig
 from tacitflow.datasets.pairs import Pair
+from tacitflow.footage.no_data import filled, has_data, is_whole, scorable
 from tacitflow.formats.frames import Size, resize_frame, show_size
 from tacitflow.utils.errors import InputError
 
@@ -27,6 +28,7 @@ class Prepared(NamedTuple):
     window: tuple[slice, slice] = (slice(None), slice(None))  # the crop, within `frames`
     zoom: tuple[float, float] = (1, 1)  # what u and v are multiplied by
     swapped: bool = False
+    known: Sequence[np.ndarray] = ()  # if `frames` had pixels with no data, which are filled in: those to score
 
     @property
     def crops(self) -> list[np.ndarray]:
@@ -73,7 +75,10 @@ def prepare_pair(
         prepared = prepared.flipped(0)
     if changes.swap and rng.random() < 0.5 and not labelled:
         prepared = prepared._replace(frames=prepared.frames[::-1], swapped=True)
-    return prepared
+    if is_whole(*prepared.frames):
+        return prepared
+    known = [scorable(has_data(frame)) for frame in prepared.frames]
+    return prepared._replace(frames=list(map(filled, prepared.frames)), known=known)
 
 
 def _resized_and_cropped(pair: Pair, config: DataConfig, rng: np.random.Generator, margin: int) -> Prepared:

@@ -12,6 +12,7 @@ from tacitflow.datasets.clip_pairs import WHOLE, ClipPair
 from tacitflow.datasets.pairs import FilePair, Pair, Root, listed
 from tacitflow.datasets.preparation import Prepared
 from tacitflow.footage.clip import Clip
+from tacitflow.footage.no_data import filled
 from tacitflow.formats.frames import show_size
 from tacitflow.segments.classical import classical_segments
 from tacitflow.segments.files import OBJECT_SUFFIXES, Files
@@ -70,7 +71,7 @@ class SegmentSource:
                 raise InputError(
                     f"{each.ids}.png is {show_size(own.shape)}, but its frame is {show_size(frames[0].shape)}."
                 )
-        return ids or [classical_segments(frame).ids for frame in frames]
+        return ids or [classical_segments(filled(frame)).ids for frame in frames]
 
     def ids(self, pair: Pair, prepared: Prepared) -> np.ndarray:
         """2 x H x W, on the crops."""

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tacitflow.footage.intensity import Scale, find_scale
+from tacitflow.footage.intensity import Scale, blanked, find_scale
+from tacitflow.footage.masks import Masks
 from tacitflow.formats.frames import show_size
 from tacitflow.utils.errors import InputError
 
@@ -30,6 +31,7 @@ class Clip(ABC):
     rate: float | None = None  # frames a second, if the file says
     seeks_slowly = False
     calibration = Calibration()
+    masks: Masks | None = None
     double_frames = False  # each run is one pair, and nothing says how much time lies between two runs
 
     @abstractmethod
@@ -72,7 +74,20 @@ class Clip(ABC):
     def scale(self) -> Scale:
         """One intensity scale for the whole clip, from frames spread over it."""
         places = sorted({int(place) for place in np.linspace(0, len(self) - 1, FRAMES_SAMPLED)})
-        return find_scale(frame for frame in self.tolerant(places) if not isinstance(frame, InputError))
+        frames = zip(places, self.tolerant(places), strict=True)
+        usable = (self.masked(at, frame) for at, frame in frames if not isinstance(frame, InputError))
+        return find_scale(usable, self.url)
+
+    def masked(self, place: int, frame: np.ndarray, window: tuple[slice, ...] = ()) -> np.ndarray:
+        """A stored frame, or a window of it, with no data outside the mask of that place."""
+        if not self.masks:
+            return frame[window]
+        self.check_mask(self.masks, place, frame)
+        return blanked(frame[window], self.masks.labels(place)[window] == 0)
+
+    def check_mask(self, masks: Masks, place: int, frame: np.ndarray) -> None:
+        if (size := masks.labels(place).shape) != frame.shape[:2]:
+            raise InputError(f"{masks.name} is {show_size(size)}, but {self.where(place)} is {show_size(frame.shape)}.")
 
     def tolerant(self, places: Sequence[int]) -> Iterator[np.ndarray | InputError]:
         """As `read`, with the error in place of each frame that cannot be read."""
@@ -91,7 +106,10 @@ class Clip(ABC):
         return [place for run in self.runs for place in run[:-stride]]
 
     def pairs(self, starts: Sequence[int], stride: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Pairs as H x W x 3 float32 RGB on the clip's scale. At most `stride` + 1 frames are held."""
+        """Pairs as H x W x 3 float32 RGB on the clip's scale. At most `stride` + 1 frames are held.
+
+        They are NaN where they have no data, and both are NaN outside the first frame's mask.
+        """
         places = sorted({*starts, *(start + stride for start in starts)})
         wanted = set(starts)
         held: dict[int, np.ndarray] = {}
@@ -99,7 +117,8 @@ class Clip(ABC):
             if place - stride in wanted:
                 first = held.pop(place - stride)
                 self.check_sizes(place - stride, first, place, frame)
-                yield self.scale.apply(first), self.scale.apply(frame)
+                one, two = (self.scale.apply(self.masked(place - stride, each)) for each in (first, frame))
+                yield one, two
             if place in wanted:
                 held[place] = frame
 

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from tacitflow.footage.dis import dis_flow
+from tacitflow.footage.no_data import filled, shrunk
 
 THUMBNAIL = 160  # px on the longer side
 AROUND = 4  # steps on each side that a step is compared with
@@ -26,24 +27,25 @@ class Step(NamedTuple):
 def thumbnail(frame: np.ndarray) -> np.ndarray:
     """A small copy of a frame as it is stored."""
     shrink = max(max(frame.shape[:2]) / THUMBNAIL, 1)
-    size = [max(round(side / shrink), 1) for side in frame.shape[1::-1]]
-    kept = frame.dtype in (np.uint8, np.uint16)  # the types that OpenCV resizes as they are
-    return cv2.resize(frame if kept else frame.astype(np.float32), size, interpolation=cv2.INTER_AREA).astype(
-        frame.dtype
-    )
+    height, width = (max(round(side / shrink), 1) for side in frame.shape[:2])
+    if frame.dtype in (np.uint8, np.uint16):  # the types that OpenCV resizes as they are
+        return cv2.resize(frame, (width, height), interpolation=cv2.INTER_AREA)
+    return shrunk(frame.astype(np.float32), (height, width)).astype(frame.dtype)
 
 
 def measure(first: np.ndarray | None, second: np.ndarray | None) -> Step:
     """From two RGB float thumbnails. A missing one, or a change of size, is a cut."""
     if first is None or second is None or first.shape != second.shape:
         return Step(np.inf, np.inf)
-    first, second = first.mean(axis=-1), second.mean(axis=-1)
+    both = np.isfinite(first + second)
+    first, second = (filled(np.where(both, frame, np.nan)).mean(axis=-1) for frame in (first, second))
     change = float(cv2.resize(np.abs(first - second), (8, 8), interpolation=cv2.INTER_AREA).max())
-    one, two = ((image - image.mean()) / (image.std() + 1e-6) for image in (first, second))
+    known = both[..., 0] if both.any() else ~both[..., 0]
+    one, two = ((image - image.mean()) / (image[known].std() + 1e-6) for image in (first, second))
     flow = dis_flow(0.5 + one / 6, 0.5 + two / 6, cv2.DISOPTICAL_FLOW_PRESET_FAST)
     y, x = np.indices(one.shape, np.float32)
     warped = cv2.remap(two, x + flow[..., 0], y + flow[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    return Step(change, float(np.abs(one - warped).mean()))
+    return Step(change, float(np.abs(one - warped)[known].mean()))
 
 
 def classify(steps: Sequence[Step], stride: int = 1) -> list[Kind]:

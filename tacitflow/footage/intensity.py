@@ -1,5 +1,6 @@
 """From a clip's stored values to brightness, whatever part of their type's range they use."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,9 +9,12 @@ import numpy as np
 
 from tacitflow.formats.frames import to_rgb
 
+log = logging.getLogger(__name__)
+
 WELL_EXPOSED = 0.25  # frames that span this much of their type's range are left as they are
 HEADROOM = 4.0  # frames that were not sampled may be this much brighter before they are clipped
 SPECKS = 4.0  # single pixels may widen the range so many times; beyond that they are hot or dead
+FILL_SHARE = 0.005  # of a frame; so many pixels of one value, as far from the rest as specks are, look like a fill
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,12 @@ class Scale:
     white: float = 1.0
 
     def apply(self, frame: np.ndarray) -> np.ndarray:
-        """H x W x 3 float32 RGB. Values that are not finite become black."""
+        """H x W x 3 float32 RGB. Values that are not finite become NaN."""
         values = _shares(frame)
         if self != Scale() or frame.dtype.kind == "f":
-            values = (values - self.black) / (self.white - self.black)
-            values = np.nan_to_num(values, copy=False, posinf=0, neginf=0).clip(1 - HEADROOM, HEADROOM)
+            values[np.isinf(values)] = np.nan
+            with np.errstate(over="ignore"):
+                values = ((values - self.black) / (self.white - self.black)).clip(1 - HEADROOM, HEADROOM)
         return np.ascontiguousarray(to_rgb(values, "a frame"), np.float32)
 
 
@@ -45,8 +50,17 @@ def without_value(frame: np.ndarray, nodata: float | None) -> np.ndarray:
     return blanked(frame, missing if frame.ndim == 2 else missing[..., :3].all(axis=-1))
 
 
-def find_scale(frames: Iterable[np.ndarray]) -> Scale:
-    ends = [_ends(frame) for frame in frames]
+def find_scale(frames: Iterable[np.ndarray], name: str) -> Scale:
+    """From the pixels that have data."""
+    ends, fills = [], set()
+    for frame in frames:
+        if np.isfinite(frame).any():
+            ends.append(_ends(frame))
+            fills.add(_likely_fill(frame))
+    if len(fills) == 1 and (fill := fills.pop()):
+        log.warning(
+            "Many pixels of %s are %s, far from all others. If they have no data, add --nodata=%s.", name, fill, fill
+        )
     if not ends:
         return Scale()
     lowest, low = np.min(ends, axis=0)[:2].tolist()
@@ -63,9 +77,23 @@ def _ends(frame: np.ndarray) -> tuple[float, float, float, float]:
     values = _shares(frame if frame.ndim == 2 else to_rgb(frame, "a frame"))
     finite = np.isfinite(values)
     if not finite.all():
-        values = np.where(finite, values, np.median(values[finite]) if finite.any() else 0).astype(np.float32)
+        values = np.where(finite, values, np.median(values[finite])).astype(np.float32)
     smooth = cv2.medianBlur(np.ascontiguousarray(values), 3)
     return float(values.min()), float(smooth.min()), float(smooth.max()), float(values.max())
+
+
+def _likely_fill(frame: np.ndarray) -> str | None:
+    """A value that seems to stand for no data. Black around a picture is not one."""
+    step = max(min(frame.shape[:2]) // 256, 1)
+    values = frame[::step, ::step]
+    if frame.dtype.kind == "b" or not np.isfinite(values).all():
+        return None
+    for end in (values.min(), values.max()):
+        rest = values[values != end].astype(np.float64)
+        is_common = end != 0 and 0 < rest.size <= (1 - FILL_SHARE) * values.size
+        if is_common and 0 < SPECKS * np.ptp(rest) < np.abs(rest - float(end)).min():
+            return str(end)
+    return None
 
 
 def _shares(frame: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -11,7 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tacitflow.footage.no_data import filled
 from tacitflow.formats.frames import Size, as_frames, resize_frame, to_array, to_tensor
+from tacitflow.inference.no_data import around_no_data
 from tacitflow.models.network import Flows
 from tacitflow.models.tacit import PRESETS, Tacit
 from tacitflow.models.weights import BUILT_IN, Weights, read_weights
@@ -53,7 +56,10 @@ class FlowModule(nn.Module):
 
 
 class FlowEstimator:
-    """Call it with two grey or RGB arrays of one size, to get H x W x 2 float32 flow in their pixels."""
+    """Call it with two grey or RGB arrays of one size, to get H x W x 2 float32 flow in their pixels.
+
+    NaN in a frame means no data. The flow is NaN where the first frame has none.
+    """
 
     def __init__(
         self, network: nn.Module, device: torch.device, size: Size | None = None, segmenter: str | None = None
@@ -77,7 +83,7 @@ class FlowEstimator:
         own_size, size, segments = first.shape[:2], self.module.size or first.shape[:2], None
         inputs = [to_tensor(resize_frame(frame, size))[None].to(self._device) for frame in (first, second)]
         if self._segments:
-            ids = [numbered(each) for each in self._given or map(self._segments, (first, second))]
+            ids = [numbered(each) for each in self._given]
             segments = torch.from_numpy(np.stack(ids))[None].long().to(self._device)
         flows = self.module.flows(inputs, segments, both_ways)
         results = [resize_flow(way[0], own_size) for way in flows[: 1 + both_ways]]
@@ -102,27 +108,34 @@ def for_pair(estimate: Estimate, frames: Sequence[np.ndarray], ids: Sequence[np.
     if not (isinstance(estimate, FlowEstimator) and estimate._segments):
         return estimate
     bound = copy(estimate)
-    bound._given = ids or list(map(estimate._segments, frames))
+    bound._given = ids or estimate._given or [estimate._segments(filled(frame)) for frame in frames]
     return bound
 
 
 def with_uncertainty(estimator: FlowEstimator, first: np.ndarray, second: np.ndarray, both: bool) -> list[np.ndarray]:
     """The forward flow, the backward one if `both`, and the H x W x 1 uncertainty."""
-    return estimator._flows(first, second, both, uncertainty=True)
+    return _fields(estimator, first, second, both, uncertainty=True)
 
 
 def one_way(estimate: Estimate, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For frames that are H x W x 3 float32 already. Those of a clip may lie outside [0, 1]."""
-    if isinstance(estimate, FlowEstimator):
-        return estimate._flows(first, second, both_ways=False)[0]
-    return estimate(first, second)
+    """For frames that are H x W x 3 float32 already. Those of a clip may lie outside [0, 1], or be NaN."""
+    return _fields(estimate, first, second, both=False)[0]
 
 
 def both_ways(estimate: Estimate, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
     """As `one_way`, with the backward flow too. A network shares work between the two."""
-    if isinstance(estimate, FlowEstimator):
-        return estimate._flows(first, second, both_ways=True)
-    return [estimate(first, second), estimate(second, first)]
+    return _fields(estimate, first, second, both=True)
+
+
+def _fields(
+    estimate: Estimate, first: np.ndarray, second: np.ndarray, both: bool, uncertainty: bool = False
+) -> list[np.ndarray]:
+    def each_way(one: np.ndarray, two: np.ndarray) -> list[np.ndarray]:
+        return [estimate(one, two), estimate(two, one)] if both else [estimate(one, two)]
+
+    if isinstance(bound := for_pair(estimate, (first, second)), FlowEstimator):
+        return around_no_data(partial(bound._flows, both_ways=both, uncertainty=uncertainty), first, second, both)
+    return around_no_data(each_way, first, second, both)
 
 
 def load(

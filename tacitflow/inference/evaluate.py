@@ -13,6 +13,7 @@ from tacitflow.datasets.pairs import Pair, Truth
 from tacitflow.datasets.segments import SegmentSource
 from tacitflow.datasets.sets import Benchmark, PairSet
 from tacitflow.footage.dis import dis_flow
+from tacitflow.footage.no_data import filled
 from tacitflow.formats.frames import show_size, to_array, to_tensor
 from tacitflow.inference.estimator import Estimate, both_ways, for_pair, needs_segments, one_way
 from tacitflow.inference.metrics import Tally, misfit_tally, total, truth_tally, warp_tally
@@ -114,13 +115,16 @@ def _tally(estimate: Estimate, example: Example, benchmark: Benchmark | None) ->
     first, second, truth = example
     if truth:
         return truth_tally(one_way(estimate, first, second), truth, benchmark)
-    (seen1, scored1), (seen2, scored2) = (
-        map(to_array, checkerboard_split(to_tensor(frame))) for frame in (first, second)
-    )
+    (seen1, scored1), (seen2, scored2) = map(_split, (first, second))
     forward, backward = both_ways(estimate, seen1, seen2)
     return misfit_tally(forward, backward, scored1, scored2) | warp_tally(
         one_way(estimate, first, second), first, second
     )
+
+
+def _split(frame: np.ndarray) -> list[np.ndarray]:
+    halves = checkerboard_split(to_tensor(filled(frame)))
+    return [np.where(np.isnan(frame), frame, to_array(half)) for half in halves]
 
 
 @dataclass(frozen=True)

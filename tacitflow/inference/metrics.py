@@ -6,9 +6,12 @@ A contribution is (sum, count). A metric that pools pixels counts pixels; one th
 from collections.abc import Iterable
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from tacitflow.datasets.pairs import Truth
 from tacitflow.datasets.sets import Benchmark
+from tacitflow.footage.no_data import filled, has_data, scorable
 from tacitflow.formats.frames import to_tensor
 from tacitflow.ops.distances.census import census_distance
 from tacitflow.ops.distances.ncc import ncc_distance
@@ -55,24 +58,41 @@ def truth_tally(flow: np.ndarray, truth: Truth, benchmark: Benchmark | None) -> 
 def warp_tally(flow: np.ndarray, first: np.ndarray, second: np.ndarray) -> Tally:
     """How unlike frame 1 is to frame 2 warped by the flow, and by zero flow.
 
-    Every pixel counts, here and in the misfit, so that calling a pixel occluded cannot improve the figures.
+    Every pixel with data counts, here and in the misfit, so that calling a pixel occluded cannot improve the figures.
     """
-    one, two, field = (to_tensor(array)[None] for array in (first, second, flow))
-    error = float(census_distance(one, warp(two, field)).mean()) if np.isfinite(flow).all() else np.nan
-    return {"warp_error": (error, 1), "warp_error_zero": (float(census_distance(one, two).mean()), 1)}
+    if not (counted := _counted(first, second)).any():
+        return {}
+    one, two, field = map(_whole, (first, second, flow))
+    error = float(census_distance(one, warp(two, field))[counted].mean()) if _is_sound(flow, first) else np.nan
+    return {"warp_error": (error, 1), "warp_error_zero": (float(census_distance(one, two)[counted].mean()), 1)}
 
 
 def misfit_tally(flow: np.ndarray, backward: np.ndarray, first: np.ndarray, second: np.ndarray) -> Tally:
     """The same by correlation, plus how far the two flows disagree. The flows should not have seen these pixels."""
-    one, two, field, back = (to_tensor(array)[None] for array in (first, second, flow, backward))
-    round_trip = ((field + warp(back, field)).norm(dim=1, keepdim=True).clamp(max=1) * lands_inside(field)).mean()
-    misfit = ncc_distance(one, warp(two, field), NOISE).mean() + ROUND_TRIP_WEIGHT * round_trip
-    sound = np.isfinite(flow).all() and np.isfinite(backward).all()
-    tally = {
-        "misfit": (float(misfit) if sound else np.nan, 1),
+    if not (counted := _counted(first, second)).any():
+        return {}
+    one, two, field, back = map(_whole, (first, second, flow, backward))
+    lands = lands_inside(field) * (warp(_whole(has_data(second)[..., None].astype(np.float32)), field) > 0.99)
+    round_trip = ((field + warp(back, field)).norm(dim=1, keepdim=True).clamp(max=1) * lands)[counted].mean()
+    warped, still = (ncc_distance(one, each, NOISE, known=counted)[counted].mean() for each in (warp(two, field), two))
+    sound = _is_sound(flow, first) and _is_sound(backward, second)
+    return {
+        "misfit": (float(warped + ROUND_TRIP_WEIGHT * round_trip) if sound else np.nan, 1),
         "round_trip": (float(round_trip) if sound else np.nan, 1),
+        "misfit_zero": (float(still), 1),
     }
-    return tally | {"misfit_zero": (float(ncc_distance(one, two, NOISE).mean()), 1)}
+
+
+def _counted(first: np.ndarray, second: np.ndarray) -> Tensor:
+    return torch.from_numpy(scorable(has_data(first) & has_data(second)))[None, None]
+
+
+def _whole(image: np.ndarray) -> Tensor:
+    return to_tensor(filled(image))[None]
+
+
+def _is_sound(flow: np.ndarray, frame: np.ndarray) -> bool:
+    return bool(has_data(flow)[has_data(frame)].all())
 
 
 def total(tallies: Iterable[Tally]) -> dict[str, float]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from tacitflow.footage.no_data import filled, has_data
 from tacitflow.formats.colour_wheel import colour_flow, colour_scale
 from tacitflow.formats.frames import to_array, to_tensor
 from tacitflow.inference.estimator import Estimate, both_ways
@@ -36,7 +37,7 @@ def error_picture(first: np.ndarray, second: np.ndarray, flow: np.ndarray, truth
     """The end-point error if there is ground truth, else the warp's."""
     if truth is not None:
         return to_bytes(np.linalg.norm(flow - truth, axis=-1, keepdims=True) / WHITEST_EPE)
-    warped = to_array(warp(to_tensor(second)[None], to_tensor(flow)[None])[0])
+    warped = to_array(warp(to_tensor(second)[None], to_tensor(filled(flow))[None])[0])
     return to_bytes(np.abs(warped - first).mean(axis=-1, keepdims=True) / WHITEST_WARP_ERROR)
 
 
@@ -47,8 +48,13 @@ def example_pictures(estimate: Estimate, example: Example) -> Pictures:
 
 
 def visibility(forward: np.ndarray, backward: np.ndarray) -> np.ndarray:
-    """H x W x 1: whether a pixel of frame 1 shows in frame 2, by the forward-backward check."""
-    return to_array(stays_in_view(to_tensor(forward)[None], to_tensor(backward)[None])[0])
+    """H x W x 1: whether a pixel of frame 1 shows in frame 2, by the forward-backward check.
+
+    It is NaN where the flow is unknown. A pixel that moves to where frame 2 has no data does not show.
+    """
+    flow, back = (to_tensor(filled(each))[None] for each in (forward, backward))
+    has_target = warp(to_tensor(has_data(backward)[..., None].astype(np.float32))[None], flow) >= 0.5
+    return np.where(has_data(forward)[..., None], to_array((stays_in_view(flow, back) * has_target)[0]), np.nan)
 
 
 def contact_sheet(rows: Sequence[Pictures]) -> np.ndarray:

@@ -23,9 +23,14 @@ class Context(NamedTuple):
     segments: Tensor | None = None  # N x 2 x H x W
     uncropped: Tensor | None = None  # N x 2 x 3 x H' x W'; padded to one size at the right and below
     box: Tensor | None = None  # N x 4: the crop's left and top in those frames, and their own width and height
+    known: Tensor | None = None  # N x 2 x H x W: 0 where a frame has no data, if any has such pixels
 
     def ids(self, frame: int) -> Tensor | None:
         return None if self.segments is None else self.segments[:, frame, None]
+
+    def known_from(self, frame: int) -> Tensor | None:
+        """`known`, with that frame first."""
+        return self.known.flip(1) if frame and self.known is not None else self.known
 
 
 Objective = Callable[..., Verdict]  # flows in both directions, frame 1, frame 2 and, if it needs one, a context

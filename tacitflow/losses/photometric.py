@@ -23,8 +23,8 @@ def census_term(frame: Tensor, warped: Tensor, visible: Tensor) -> Tensor:
     return _per_visible(census_distance(warped * visible, frame * visible), visible)
 
 
-def ncc_term(frame: Tensor, warped: Tensor, visible: Tensor, noise: float = 0) -> Tensor:
-    return _per_visible(ncc_distance(frame, warped, noise) * visible, visible)
+def ncc_term(frame: Tensor, warped: Tensor, visible: Tensor, noise: float = 0, known: Tensor | None = None) -> Tensor:
+    return _per_visible(ncc_distance(frame, warped, noise, known=known) * visible, visible)
 
 
 def _per_visible(distance: Tensor, visible: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from tacitflow.config.registry import LOSSES
 from tacitflow.config.schema import Need
 from tacitflow.config.section import Share
 from tacitflow.losses.objective import Context, Verdict, both_directions, sample_mean
-from tacitflow.losses.occlusion import forward_backward_visibility, unless_collapsed
+from tacitflow.losses.occlusion import forward_backward_visibility, scored_pixels
 from tacitflow.losses.smoothness import SmoothnessConfig
 from tacitflow.models.network import Flows
 from tacitflow.ops.distances.census import census_distance, to_grey
@@ -55,7 +55,7 @@ class Smurf:
     def one_way(
         self, flows: Sequence[Tensor], backs: Sequence[Tensor], frame: Tensor, other: Tensor, context: Context, own: int
     ) -> Verdict:
-        config = self.config
+        config, ids, known = self.config, context.ids(own), context.known_from(own)
         coarse = F.avg_pool2d(frame, 2**config.smooth_level)
         grey, other = to_grey(frame), to_grey(other if context.uncropped is None else context.uncropped[:, 1 - own])
         terms: dict[str, Any] = defaultdict(float)
@@ -63,13 +63,13 @@ class Smurf:
             warped, reachable = warp_uncropped(other, flow, context.box)
             # A pixel that leaves the crop is not hidden, whatever the opposite flow says.
             visible = torch.maximum(self.visibility(flow, back), 1 - lands_inside(flow)) * reachable
-            scored = unless_collapsed(visible, config.min_visibility)
+            scored = scored_pixels(visible, config.min_visibility, flow, known)
             parts = {"census": config.w_ternary * robust_census_term(grey, warped, scored)}
-            parts |= config.differences(resize_flow(flow, (coarse.shape[2], coarse.shape[3])), coarse, context.ids(own))
+            parts |= config.differences(resize_flow(flow, (coarse.shape[2], coarse.shape[3])), coarse, ids, known)
             for name, part in parts.items():
                 terms[name] = terms[name] + config.gamma**place * part
             if place == 0:
-                planes, counts = config.planes(flow, scored, context.ids(own))
+                planes, counts = config.planes(flow, scored, ids)
                 verdict = Verdict(planes, visible, scored, counts)
         return verdict._replace(terms={**terms, **verdict.terms})
 

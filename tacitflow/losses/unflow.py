@@ -12,7 +12,7 @@ from torch import Tensor
 from tacitflow.config.registry import LOSSES
 from tacitflow.config.section import Share
 from tacitflow.losses.objective import Context, Verdict, both_directions
-from tacitflow.losses.occlusion import forward_backward_visibility, range_map_visibility, unless_collapsed
+from tacitflow.losses.occlusion import forward_backward_visibility, range_map_visibility, scored_pixels
 from tacitflow.losses.photometric import census_term, l1_term, ncc_term, ssim_term
 from tacitflow.losses.smoothness import SmoothnessConfig
 from tacitflow.models.network import Flows
@@ -48,7 +48,7 @@ class UnflowConfig(SmoothnessConfig):
 class Unflow:
     def __init__(self, config: UnflowConfig) -> None:
         self.config = config
-        terms: dict[str, tuple[float, Callable[[Tensor, Tensor, Tensor], Tensor]]] = {
+        terms: dict[str, tuple[float, Callable[..., Tensor]]] = {
             "l1": (config.w_l1, l1_term),
             "ssim": (config.w_ssim, ssim_term),
             "census": (config.w_ternary, census_term),
@@ -57,20 +57,20 @@ class Unflow:
         self.photometric = {name: (weight, term) for name, (weight, term) in terms.items() if weight}
 
     def __call__(self, flows: Flows, first: Tensor, second: Tensor, context: Context = Context()) -> Verdict:  # noqa: B008
-        forward = self.one_way(flows.forward, flows.backward[0], first, second, context.ids(0))
+        forward = self.one_way(flows.forward, flows.backward[0], first, second, context, 0)
         if not self.config.with_bk:
             return forward
-        return both_directions(forward, self.one_way(flows.backward, flows.forward[0], second, first, context.ids(1)))
+        return both_directions(forward, self.one_way(flows.backward, flows.forward[0], second, first, context, 1))
 
     def one_way(
-        self, flows: Sequence[Tensor], opposite: Tensor, frame: Tensor, other: Tensor, ids: Tensor | None
+        self, flows: Sequence[Tensor], opposite: Tensor, frame: Tensor, other: Tensor, context: Context, own: int
     ) -> Verdict:
-        config = self.config
+        config, ids, known = self.config, context.ids(own), context.known_from(own)
         if config.occ_from_back:
             visible = range_map_visibility(opposite)
         else:
             visible = forward_backward_visibility(flows[0], opposite)
-        scored = unless_collapsed(visible, config.min_visibility)
+        scored = scored_pixels(visible, config.min_visibility, flows[0], known)
 
         terms = {name: frame.new_zeros(len(frame)) for name in self.photometric}
         for flow, scale_weight in zip(flows, config.w_ph_scales, strict=False):
@@ -80,8 +80,9 @@ class Unflow:
             target, mask = _resize(frame, size, "area"), _resize(scored, size, "nearest")
             warped = warp(_resize(other, size, "area"), flow, config.warp_pad)
             for name, (weight, term) in self.photometric.items():
-                terms[name] = terms[name] + scale_weight * weight * term(target, warped, mask)
-        terms |= config.differences(flows[0] / min(frame.shape[-2:]), frame, ids)
+                more = {"known": _resize(known[:, :1], size, "nearest")} if name == "ncc" and known is not None else {}
+                terms[name] = terms[name] + scale_weight * weight * term(target, warped, mask, **more)
+        terms |= config.differences(flows[0] / min(frame.shape[-2:]), frame, ids, known)
         planes, counts = config.planes(flows[0], scored, ids)
         return Verdict(terms | planes, visible, scored, counts)
 

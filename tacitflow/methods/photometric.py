@@ -5,11 +5,15 @@ The config's `loss` section chooses the terms.
 
 from typing import ClassVar
 
+import torch.nn.functional as F
+from torch import Tensor
+
 from tacitflow.config.schema import MethodConfig, Need
 from tacitflow.datasets.loading.batches import Batch
 from tacitflow.losses.objective import Context
 from tacitflow.methods.method import Method, register_method
 from tacitflow.methods.step import Step, Terms
+from tacitflow.models.network import Flows
 from tacitflow.ops.image.checkerboard import checkerboard_split
 
 
@@ -38,9 +42,14 @@ class Photometric(Method):
 
     def terms(self, step: Step) -> Terms:
         step.flows = step.estimate(step.inputs, both_ways=True)
-        context = [self.context(step.batch)] if self.needs else []
-        terms, visible, scored, counts = step.trainer.objective(step.flows, *step.compared, *context)
+        known = step.batch.known
+        flows = step.flows if known is None else _held_without_data(step.flows, known)
+        with_context = self.needs or (known is not None and self.stage.loss.takes_known)
+        context = [self.context(step.batch)] if with_context else []
+        terms, visible, scored, counts = step.trainer.objective(flows, *step.compared, *context)
         step.visible, step.scored = visible, visible if scored is None else scored
+        if known is not None:  # a pixel with no data is not occluded, and teaches nothing
+            step.visible, step.scored = visible.maximum(1 - known[:, :1]), step.scored * known[:, :1]
         step.counts |= counts
         step.terms |= terms  # not through `step.add`, since a released plug-in's loss may give terms of any shape
         return {}
@@ -50,4 +59,15 @@ class Photometric(Method):
         uncropped = batch.uncropped
         if self.config.split_noise and uncropped is not None:
             uncropped = checkerboard_split(uncropped.flatten(1, 2), batch.box)[1].view_as(uncropped)
-        return Context(batch.segments, uncropped, batch.box)
+        return Context(batch.segments, uncropped, batch.box, batch.known)
+
+
+def _held_without_data(flows: Flows, known: Tensor) -> Flows:
+    """The same values, with no gradient where their frame has no data. So no loss can learn from those pixels."""
+
+    def held(flow: Tensor, frame: int) -> Tensor:
+        return flow.where(F.interpolate(known[:, frame, None], flow.shape[2:]) > 0, flow.detach())
+
+    return flows._replace(
+        forward=[held(each, 0) for each in flows.forward], backward=[held(each, 1) for each in flows.backward]
+    )

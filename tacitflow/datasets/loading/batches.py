@@ -47,6 +47,7 @@ class Batch:
     extras: Mapping[str, Tensor] = field(
         default_factory=dict
     )  # N x C x H x W: what each method has loaded, by its name
+    known: Tensor | None = None  # N x 2 x H x W: 0 at and beside pixels with no data, if the batch has any
 
     def rngs(self, purpose: str) -> list[np.random.Generator]:
         """One generator a sample, the same whichever rank holds it."""
@@ -164,6 +165,8 @@ class Draws(Dataset[_Draw]):
         if first.shape[:2] != self.size:
             raise InputError(f"{pair} is {show_size(first.shape)}, unlike the others' {show_size(self.size)}.")
         arrays = {"first": first.transpose(2, 0, 1), "second": second.transpose(2, 0, 1)}
+        if prepared.known:
+            arrays["known"] = np.stack([each[prepared.window] for each in prepared.known], dtype=np.float32)
         if "segments" in needs:
             arrays["segments"] = self.segments.ids(pair, prepared).astype(np.int64)
         if "uncropped" in needs:
@@ -193,6 +196,9 @@ class Draws(Dataset[_Draw]):
     def collate(self, draws: list[_Draw]) -> Batch:
         config = self.phase.config
         steps, slots = zip(*(divmod(draw.position, config.train.batch_size) for draw in draws), strict=True)
+        if any("known" in draw.tensors for draw in draws):
+            for draw in draws:
+                draw.tensors.setdefault("known", torch.ones(2, *self.size, device="cpu"))
         tensors: dict[str, Any] = {name: _stacked([draw.tensors[name] for draw in draws]) for name in draws[0].tensors}
         extras = {name: _stacked([draw.extras[name] for draw in draws]) for name in self.loaders}
         skipped = [why for draw in draws for why in draw.skipped]

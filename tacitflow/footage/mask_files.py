@@ -1,0 +1,122 @@
+"""Masks and label images as people save them: an image, a stack, or a folder with an image for each frame."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import cv2
+import numpy as np
+
+from tacitflow import storage
+from tacitflow.footage.clip import Clip
+from tacitflow.footage.finding import find_clips
+from tacitflow.footage.images import Images
+from tacitflow.footage.masks import Masks
+from tacitflow.footage.opening import is_one_image
+from tacitflow.footage.planes import Planes
+from tacitflow.formats.frames import show_size
+from tacitflow.utils.errors import InputError
+
+log = logging.getLogger(__name__)
+
+MOST_LABELS = 100_000
+NARROW = 24  # px; in a region narrower than this, a few pixels of motion take much of it out of view
+LOSSY_SUFFIXES = (".jpg", ".jpeg")
+
+
+def with_masks(clips: Sequence[Clip], name: str | None) -> Sequence[Clip]:
+    """The same clips, each told of its masks. All of these are read once, so that a fault shows before any work."""
+    if name is None:
+        return clips
+    source = _open(name)
+    masks = _examined(name, source)
+    for clip in clips:
+        pairs = len(clip) // 2 if clip.double_frames else len(clip) - 1
+        if masks.count not in (1, pairs, len(clip)):
+            raise InputError(f"{name} holds {masks.count:,} masks, but {clip.url} has {len(clip):,} frames.")
+        frame = next((each for each in clip.tolerant(range(len(clip))) if not isinstance(each, InputError)), None)
+        if frame is not None:
+            clip.check_mask(masks, 0, frame)
+        clip.masks = replace(masks, frames_each=2 if clip.double_frames and masks.count == pairs else 1)
+    return clips
+
+
+def _open(name: str) -> Clip:
+    """A mask has no channels or slices, so its third axis is time, whatever the file calls it."""
+    try:
+        return _open_as(name, Planes())
+    except InputError as error:
+        try:
+            return _open_as(name, Planes(axes="TYX"))
+        except InputError:
+            raise InputError(f"The mask cannot be read: {error}") from error
+
+
+def _open_as(name: str, planes: Planes) -> Clip:
+    if is_one_image(name, planes):
+        return Images("mask", [storage.absolute(name)], planes)
+    first, *others = find_clips([name], planes)
+    if others:
+        raise InputError(f"{name} holds {len(others) + 1} series of masks; name one of them.")
+    return first
+
+
+def _examined(name: str, source: Clip) -> Masks:
+    lossy = source.seeks_slowly or storage.suffix(source.url) in LOSSY_SUFFIXES
+    values: set[int] = set()
+    sizes, coloured, soft, width = set(), False, True, 0.0
+    for image in source.read(range(len(source))):
+        coloured |= _is_coloured(image) and not lossy
+        labels = _labels(image, lossy, coloured=_is_coloured(image))
+        sizes.add(labels.shape)
+        values.update(np.unique(labels).tolist())
+        soft = soft and _has_only_soft_edges(labels)
+        if width < NARROW:
+            width = max(width, 2 * cv2.distanceTransform((labels != 0).astype(np.uint8), cv2.DIST_L2, 3).max())
+        if len(values) > MOST_LABELS + 1:
+            raise InputError(f"{name} has more than {MOST_LABELS:,} labels.")
+    if len(sizes) > 1:
+        raise InputError(f"The masks of {name} differ in size: {' and '.join(map(show_size, sorted(sizes)[:2]))}.")
+    if not (found := sorted(values - {0})):
+        raise InputError(f"{name} is black all over, so it leaves no region to measure.")
+    if width < NARROW:
+        log.warning(
+            "The regions of %s are at most %.0f px wide, and motion of over a quarter of that may be missed. "
+            "Widen them if the scene around them moves alike.",
+            name,
+            width,
+        )
+    is_labelled = len(found) > 1 and not soft
+    read = partial(_read, source, lossy, coloured)
+    return Masks(name, source.files, read, len(source), label_values=found * is_labelled, coloured=coloured)
+
+
+def _read(source: Clip, lossy: bool, coloured: bool, number: int) -> np.ndarray:
+    return _labels(next(source.read([number])), lossy, coloured)
+
+
+def _labels(image: np.ndarray, lossy: bool, coloured: bool) -> np.ndarray:
+    image = np.nan_to_num(np.atleast_3d(image), posinf=0, neginf=0)
+    brightest = image[..., :3].max(axis=-1) if image.shape[2] > 2 else image[..., 0]
+    if lossy:  # its coding leaves faint ripples around every edge
+        return (brightest > brightest.max() / 2).astype(np.int64)
+    if image.dtype.kind == "f" and (image != image.round()).any():
+        return (brightest != 0).astype(np.int64)
+    if coloured:
+        colours = np.broadcast_to(image[..., :3], (*image.shape[:2], 3)).astype(np.int64)
+        return (colours >> 8 if image.dtype == np.uint16 else colours) @ [1 << 16, 1 << 8, 1]
+    return brightest.astype(np.int64)
+
+
+def _is_coloured(image: np.ndarray) -> bool:
+    return image.ndim == 3 and image.shape[2] > 2 and bool((image[..., 1:3] != image[..., :1]).any())
+
+
+def _has_only_soft_edges(labels: np.ndarray) -> bool:
+    """Drawing programs smooth a shape's edge. Unlike labels, the shades in it nowhere fill a square of 3 x 3."""
+    if min(labels.shape) < 3 or 0 < labels.max() < 255:
+        return not labels.any()
+    middle = labels[1:-1, 1:-1]
+    flat = (np.lib.stride_tricks.sliding_window_view(labels, (3, 3)) == middle[..., None, None]).all(axis=(2, 3))
+    return set(np.unique(middle[flat]).tolist()) - {0} == {labels.max()} - {0}

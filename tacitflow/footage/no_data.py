@@ -1,0 +1,68 @@
+"""Pixels with no data, which are NaN in a frame, and what stands in for them where an image must be whole."""
+
+from functools import partial
+
+import cv2
+import numpy as np
+
+from tacitflow.formats.frames import Size
+
+SMALL_HOLE = 5  # px across
+WINDOW_REACH = 4  # px
+
+
+def has_data(image: np.ndarray) -> np.ndarray:
+    """H x W bool, for H x W x C."""
+    return np.isfinite(image).all(axis=-1)
+
+
+def is_whole(*images: np.ndarray) -> bool:
+    return all(np.isfinite(image).all() for image in images)
+
+
+def filled(frame: np.ndarray) -> np.ndarray:
+    """An H x W x C frame whose small holes are interpolated, and whose large ones hold its mean.
+
+    A network takes a blank area for something in front of the scene. An interpolated one has streaks that stand still.
+    """
+    if is_whole(frame):
+        return frame
+    known = has_data(frame)
+    if not known.any():
+        return np.zeros_like(frame)
+    mean = frame[known].mean(axis=0, dtype=np.float64).astype(np.float32)
+    return np.where(_closed(known)[..., None], interpolated(frame, known), mean)
+
+
+def interpolated(image: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """H x W x C, kept where the H x W weights are 1 and smooth where they are 0: pull-push (Gortler et al., 1996)."""
+    weights = weights.astype(np.float32)[..., None]
+    return _pull_push(np.where(weights > 0, image, 0) * weights, weights)
+
+
+def _pull_push(weighted: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    if max(weights.shape) == 1:
+        return weighted / np.maximum(weights, 1e-20)
+    weighted_below, below = (np.atleast_3d(cv2.pyrDown(each)) for each in (weighted, weights))
+    gain = 1 / np.maximum(below, 0.25)  # a cell is trusted in full once a quarter of it has data
+    coarse = cv2.pyrUp(_pull_push(weighted_below * gain, below * gain), dstsize=weights.shape[1::-1])
+    return weighted + (1 - weights) * np.atleast_3d(coarse)
+
+
+def scorable(known: np.ndarray) -> np.ndarray:
+    """The pixels with data that lie so far from a large hole that a loss's window does not reach its edge."""
+    return known & (cv2.erode(_closed(known), np.ones((2 * WINDOW_REACH + 1,) * 2, np.uint8)) > 0)
+
+
+def shrunk(frame: np.ndarray, size: Size) -> np.ndarray:
+    """A float frame, resized by area. A pixel has data if at least half of it has."""
+    resize = partial(cv2.resize, dsize=size[::-1], interpolation=cv2.INTER_AREA)
+    if is_whole(frame):
+        return resize(frame)
+    known = np.isfinite(frame)
+    share = resize(known.astype(np.float32))
+    return resize(np.where(known, frame, 0)) / np.where(share >= 0.5, share, np.nan)
+
+
+def _closed(known: np.ndarray) -> np.ndarray:
+    return cv2.morphologyEx(known.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((SMALL_HOLE,) * 2, np.uint8))
