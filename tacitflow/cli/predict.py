@@ -9,6 +9,7 @@ from contextlib import suppress
 from tacitflow import storage
 from tacitflow.cli.arguments import Parser, model_from, planes_from, positive
 from tacitflow.footage.finding import find_clips
+from tacitflow.footage.mask_files import with_masks
 from tacitflow.inference.outputs import FORMATS, Options
 from tacitflow.inference.predict import plan, predict
 
@@ -30,7 +31,7 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_model_flags()
     parser.add_footage_flags()
     add = parser.add_argument_group("measuring").add_argument
-    add("--mask", metavar="IMAGE", help="the region to measure: where this image is not black")
+    add("--mask", metavar="IMAGE", help="the region to measure: where this image, or stack of them, is not black")
     add("--pixel-size", type=_length, metavar="LENGTH", help="such as 0.65um; for the TIFF stack and the CSV")
     add("--frame-interval", type=positive, metavar="SECONDS", help="from one frame to the next; for the same two")
     given = parser.read(arguments)
@@ -47,8 +48,8 @@ def run(arguments: Sequence[str]) -> None:
         given.uncertainty,
     )
     estimator = model_from(given)
-    clips = find_clips(given.inputs, planes_from(given))
-    for task in plan(clips, given.out, given.format, options, given.mask, given.overwrite):
+    clips = with_masks(find_clips(given.inputs, planes_from(given)), given.mask)
+    for task in plan(clips, given.out, given.format, options, given.overwrite):
         predict(estimator, task)
     if storage.suffix(given.out) == ".png" and not given.format:
         log.info("This is a 16-bit KITTI flow file; for a picture, add --format colour.")

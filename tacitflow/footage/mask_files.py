@@ -73,7 +73,7 @@ def _examined(name: str, source: Clip) -> Masks:
         values.update(np.unique(labels).tolist())
         soft = soft and _has_only_soft_edges(labels)
         if width < NARROW:
-            width = max(width, 2 * cv2.distanceTransform((labels != 0).astype(np.uint8), cv2.DIST_L2, 3).max())
+            width = max(width, 2 * float(cv2.distanceTransform((labels != 0).astype(np.uint8), cv2.DIST_L2, 3).max()))
         if len(values) > MOST_LABELS + 1:
             raise InputError(f"{name} has more than {MOST_LABELS:,} labels.")
     if len(sizes) > 1:

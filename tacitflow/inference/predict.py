@@ -11,10 +11,8 @@ import numpy as np
 from tacitflow import storage
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.continuity import Kind, Step, classify, measure, thumbnail
-from tacitflow.footage.images import Images
-from tacitflow.footage.planes import Planes
 from tacitflow.formats.colour_wheel import colour_scale
-from tacitflow.formats.frames import show_size, to_rgb
+from tacitflow.formats.frames import show_size
 from tacitflow.inference.estimator import FlowEstimator, both_ways, one_way, with_uncertainty
 from tacitflow.inference.outputs import FORMATS, Occlusion, Options, Output, Result, Target, Uncertainty
 from tacitflow.inference.pictures import visibility
@@ -31,13 +29,10 @@ class Task:
     clip: Clip
     starts: list[int]
     options: Options
-    region: np.ndarray | None  # H x W bool
     outputs: list[Output]
 
 
-def plan(
-    clips: Sequence[Clip], out: str, formats: Sequence[str], options: Options, mask: str | None, overwrite: bool
-) -> list[Task]:
+def plan(clips: Sequence[Clip], out: str, formats: Sequence[str], options: Options, overwrite: bool) -> list[Task]:
     """All that would be written, checked before anything is."""
     url, formats = storage.absolute(out), list(dict.fromkeys(formats))
     usable = [clip for clip in clips if clip.starts(options.stride)]
@@ -56,19 +51,17 @@ def plan(
     if (options.unit != "px" or options.interval) and not {"tiff", "csv"} & set(formats):
         raise InputError("Only the formats tiff and csv carry physical units; add one of them to --format.")
 
-    region, tasks = _read_region(mask) if mask else None, []
+    tasks = []
     for clip in usable:
         starts = clip.starts(options.stride)
         size = next(clip.pairs(starts[:1], options.stride))[0].shape[:2]
-        if region is not None and region.shape != size:
-            raise InputError(f"{mask} is {show_size(region.shape)}, but {clip.where(0)} is {show_size(size)}.")
         place = url if len(usable) == 1 else storage.join(url, clip.name)
         target = Target(place, one_file, clip, starts, size, options)
         outputs = [FORMATS[name](target) for name in formats]
         if any(output.per_pair for output in outputs):
             outputs += [Occlusion(target)] * options.occlusion + [Uncertainty(target)] * options.uncertainty
-        tasks.append(Task(clip, starts, options, region, outputs))
-    _check_free(tasks, overwrite, mask)
+        tasks.append(Task(clip, starts, options, outputs))
+    _check_free(tasks, overwrite)
     return tasks
 
 
@@ -81,22 +74,15 @@ def _check_one_file(out: str, formats: list[str], by_name: list[str], clips: Seq
         raise InputError(f"{out} holds one pair's flow, but there are {pairs:,} pairs; give -o a folder.")
 
 
-def _check_free(tasks: Sequence[Task], overwrite: bool, mask: str | None) -> None:
+def _check_free(tasks: Sequence[Task], overwrite: bool) -> None:
     listing = cache(storage.listing)
     inputs = {storage.absolute(url) for task in tasks for url in task.clip.files}
-    inputs |= {storage.absolute(mask)} if mask else set()
+    inputs |= {url for task in tasks if task.clip.masks for url in task.clip.masks.files}
     for url in (url for task in tasks for output in task.outputs for url in output.urls()):
         if url in inputs:
             raise InputError(f"{url} is one of the inputs; choose another -o.")
         if not overwrite and storage.name(url) in listing(storage.parent(url)).files:
             raise InputError(f"{url} exists; choose another -o, or add --overwrite.")
-
-
-def _read_region(url: str) -> np.ndarray:
-    region = np.abs(to_rgb(next(Images("mask", [url], Planes()).read([0])), url)).max(axis=-1) > 0
-    if not region.any():
-        raise InputError(f"{url} is black all over, so it leaves no region to measure.")
-    return region
 
 
 def predict(estimator: FlowEstimator, task: Task) -> None:
@@ -126,7 +112,7 @@ def _result(
     estimator: FlowEstimator, task: Task, start: int, first: np.ndarray, second: np.ndarray, speed: float | None
 ) -> Result:
     options, size = task.options, task.outputs[0].target.size
-    if first.shape[:2] != size and (task.region is not None or not all(each.per_pair for each in task.outputs)):
+    if first.shape[:2] != size and not all(each.per_pair for each in task.outputs):
         raise InputError(f"{task.clip.where(start)} is {show_size(first.shape)}, unlike the first {show_size(size)}.")
     both = options.backward or options.occlusion
     if options.uncertainty:
@@ -134,12 +120,8 @@ def _result(
     else:
         flows = both_ways(estimator, first, second) if both else [one_way(estimator, first, second)]
 
-    def masked(image: np.ndarray) -> np.ndarray:
-        return image if task.region is None else np.where(task.region[..., None], image, np.float32(np.nan))
-
-    occluded = masked(1 - visibility(*flows))[..., 0] if options.occlusion else None
-    flows = [masked(flow) for flow in flows[: 1 + options.backward]]
-    uncertainty = masked(doubt)[..., 0] if options.uncertainty else None
+    occluded = 1 - visibility(*flows)[..., 0] if options.occlusion else None
+    flows, uncertainty = flows[: 1 + options.backward], doubt[..., 0] if options.uncertainty else None
     return Result(start, first, flows, occluded, speed or colour_scale(flows[0]), uncertainty)
 
 
@@ -148,9 +130,7 @@ def _speed_to_draw(estimator: FlowEstimator, task: Task) -> float:
     places = sorted({int(place) for place in np.linspace(0, len(task.starts) - 1, PAIRS_FOR_COLOURS)})
     speeds = []
     for first, second in task.clip.pairs([task.starts[place] for place in places], task.options.stride):
-        flow = one_way(estimator, first, second)
-        fits = task.region is not None and task.region.shape == flow.shape[:2]
-        speeds.append(colour_scale(flow[task.region] if fits else flow))
+        speeds.append(colour_scale(one_way(estimator, first, second)))
     return sorted(speeds)[-2 if len(speeds) > 3 else -1]
 
 

@@ -80,8 +80,8 @@ def test_hot_and_missing_pixels_do_not_spoil_the_rest(command, tmp_path):
     grey[:, 20, 20], grey[:, 40, 50] = 60000, np.nan
     tifffile.imwrite(tmp_path / "cells.tif", grey)
     flow = read_flow(str(command("predict", "cells.tif", "-o", "out.flo").folder))
-    assert np.isfinite(flow).all()
-    assert_moves(flow, (2, 1))
+    assert np.argwhere(np.isnan(flow[..., 0])).tolist() == [[40, 50]]
+    assert_moves(np.nan_to_num(flow), (2, 1))
 
 
 def test_measurements_are_in_physical_units_within_the_mask(command, frames, tmp_path):

@@ -14,7 +14,7 @@ def test_memory_does_not_grow_with_the_length(tmp_path):
         clips = clips_of(write_mp4(tmp_path / f"{count}.mp4", panning(count, (96, 128), (1, 0))))
         formats, options = ["flo", "video", "tiff", "csv"], Options(stride=2)
         tracemalloc.start()
-        (task,) = plan(clips, str(tmp_path / str(count)), formats, options, None, overwrite=False)
+        (task,) = plan(clips, str(tmp_path / str(count)), formats, options, overwrite=False)
         predict(lambda first, _: np.ones_like(first[..., :2]), task)
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
