@@ -10,6 +10,7 @@ import numpy as np
 from tacitflow.footage.intensity import Scale, blanked, find_scale
 from tacitflow.footage.masks import Masks
 from tacitflow.formats.frames import show_size
+from tacitflow.storage import Outage
 from tacitflow.utils.errors import InputError
 
 FRAMES_SAMPLED = 8  # for the intensity scale
@@ -90,13 +91,15 @@ class Clip(ABC):
             raise InputError(f"{masks.name} is {show_size(size)}, but {self.where(place)} is {show_size(frame.shape)}.")
 
     def tolerant(self, places: Sequence[int]) -> Iterator[np.ndarray | InputError]:
-        """As `read`, with the error in place of each frame that cannot be read."""
+        """As `read`, with the error in place of each frame that cannot be read. An outage is raised."""
         done = 0
         while done < len(places):
             try:
                 for frame in self.read(places[done:]):
                     done += 1
                     yield frame
+            except Outage:
+                raise
             except InputError as error:
                 done += 1
                 yield error

@@ -13,7 +13,10 @@ from urllib.parse import unquote, urlsplit
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from tacitflow.storage.watched import watched
 from tacitflow.utils.errors import InputError
+
+LASTING = (FileNotFoundError, PermissionError, IsADirectoryError)  # a store's answers; all else may pass
 
 name = posixpath.basename
 parent = posixpath.dirname
@@ -28,17 +31,43 @@ class Listing:
     files: dict[str, int] = field(default_factory=dict)  # name -> bytes
 
 
+class Outage(InputError):
+    """A store that fails or does not answer. The file may well be whole, so this is no reason to leave it out."""
+
+
+def resolve(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """As `fsspec.url_to_fs`, which takes every `::` for a chain of file systems, also in a local name."""
+    first, chained, rest = url.partition("::")
+    is_chain = first in fsspec.available_protocols() and rest.startswith("/")  # such as simplecache::/data
+    if chained and (url.startswith("file://") or not ("://" in url or is_chain)):
+        return LocalFileSystem(), Path(url.removeprefix("file://")).expanduser().absolute().as_posix()
+    return fsspec.url_to_fs(url)
+
+
 @contextmanager
 def _open(url: str, verb: str = "read") -> Iterator[tuple[fsspec.AbstractFileSystem, str]]:
+    fs = None
     try:
-        yield fsspec.url_to_fs(url)
+        fs, path = resolve(url)
+        yield fs, path
     except Exception as error:  # each store has exceptions of its own
-        reason = getattr(error, "strerror", None) or error
-        if isinstance(error, FileNotFoundError) and verb == "read":
-            raise InputError(f"{url} does not exist.") from error
-        if isinstance(error, ImportError) and url.startswith("s3://"):
-            reason = "install tacitflow's s3 extra"
-        raise InputError(f"Cannot {verb} {url}: {str(reason).rstrip('.')}.") from error
+        failure = _explained(error, url, verb, fs)
+        raise failure from failure.__cause__
+
+
+def _explained(error: BaseException, url: str, verb: str, fs: fsspec.AbstractFileSystem | None) -> InputError:
+    if _is_web(url) and error.__cause__ and getattr(error.__cause__, "status", None) != 404:
+        error = error.__cause__  # fsspec reports any failure of a web server as a missing file
+    reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    if isinstance(error, ImportError) and url.startswith("s3://"):
+        reason = "install tacitflow's s3 extra"
+    if isinstance(error, FileNotFoundError) and verb == "read":
+        failure = InputError(f"{url} does not exist.")
+    else:
+        kind = Outage if fs and fs.async_impl and not isinstance(error, LASTING) else InputError
+        failure = kind(f"Cannot {verb} {url}: {reason.rstrip('.')}.")
+    failure.__cause__ = error
+    return failure
 
 
 def _is_web(url: str) -> bool:
@@ -63,6 +92,12 @@ def is_local(url: str) -> bool:
         return isinstance(fs, LocalFileSystem)
 
 
+def is_object_store(url: str) -> bool:
+    """Whether any range of a file's bytes can be fetched, at the cost of a request."""
+    with _open(url, "open") as (fs, _):
+        return fs.async_impl and not _is_web(url)
+
+
 def absolute(url: str) -> str:
     """The same place, named so that it does not depend on the working folder."""
     with _open(url, "open") as (fs, path):
@@ -71,7 +106,20 @@ def absolute(url: str) -> str:
 
 def is_file(url: str) -> bool:
     with _open(url) as (fs, path):
-        return fs.isfile(path)
+        if not fs.async_impl:
+            return fs.isfile(path)
+    try:
+        with _open(url) as (fs, path):
+            return fs.info(path)["type"] == "file"
+    except Outage:  # which `isfile` would pass over
+        raise
+    except InputError:
+        return False
+
+
+def size(url: str) -> int:
+    with _open(url) as (fs, path):
+        return fs.size(path)
 
 
 def exists(url: str) -> bool:
@@ -114,8 +162,17 @@ def reading(url: str) -> Iterator[BinaryIO]:
     """A file that can seek. Not every web server can, so from those it is a temporary copy, fetched once."""
     with _open(url) as (fs, path):
         file = (fsspec.filesystem("simplecache", target_protocol="http") if _is_web(url) else fs).open(path, "rb")
-    with file:
-        yield file
+    with file, watched(file, name(path), lambda error: _explained(error, url, "read", fs)) as own:
+        yield own
+
+
+def local_copy(url: str) -> str:
+    """The path of a local file, or of a temporary copy that is fetched once in each process."""
+    with _open(url) as (fs, path):
+        if isinstance(fs, LocalFileSystem):
+            return path
+        with fsspec.filesystem("simplecache", fs=fs).open(path, "rb") as file:
+            return file.name
 
 
 @contextmanager
@@ -128,7 +185,12 @@ def writing(url: str) -> Iterator[Path]:
         drafts = tempfile.TemporaryDirectory(prefix=".part", dir=parent(path) if local else None)
     with drafts:
         draft = Path(drafts.name, name(path))
-        yield draft
+        try:
+            yield draft
+        except BrokenPipeError:  # of the terminal
+            raise
+        except OSError as error:
+            raise _explained(error, url if local else f"a draft of {url} in {draft.parent}", "write", None) from error
         with _open(url, "write"):
             os.replace(draft, path) if local else fs.put_file(str(draft), path)
 

@@ -18,8 +18,6 @@ from tacitflow import storage
 from tacitflow.storage.uploads import LONGEST_PAUSE
 from tacitflow.utils.errors import InputError, TrainingStopped
 
-LASTING = (FileNotFoundError, PermissionError, IsADirectoryError)  # the store's answers; all else may pass
-
 
 @dataclass(frozen=True)
 class ReadCache:
@@ -28,32 +26,32 @@ class ReadCache:
     run: str  # no run sees another's entries, as the data may have changed in between
     patience: float  # seconds
 
-    def read(self, url: str) -> bytes:
-        content = None
+    def read(self, url: str, start: int | None = None, end: int | None = None) -> bytes:
+        key, content = f"{self.run} {url}" if start is end is None else f"{self.run}:{start}:{end} {url}", None
         with suppress(OSError, sqlite3.Error, diskcache.Timeout):  # a cache that fails only costs time
-            content = _open(self.folder, self.limit).get(f"{self.run} {url}") if self.limit else None
+            content = _open(self.folder, self.limit).get(key) if self.limit else None
         if content is None:
-            content = self._fetch(url)
+            content = self._fetch(url, start, end)
             with suppress(OSError, sqlite3.Error, diskcache.Timeout):
                 if self.limit:
-                    _open(self.folder, self.limit).set(f"{self.run} {url}", content)
+                    _open(self.folder, self.limit).set(key, content)
         return content
 
-    def _fetch(self, url: str) -> bytes:
+    def _fetch(self, url: str, start: int | None, end: int | None) -> bytes:
         persist = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_may_pass),
             wait=tenacity.wait_exponential(max=LONGEST_PAUSE),
             stop=tenacity.stop_after_delay(self.patience),
         )
         try:
-            return persist(storage.read, url)
+            return persist(storage.read, url, start, end)
         except tenacity.RetryError as error:
             why = error.last_attempt.exception()
             raise TrainingStopped(f"Stopped after trying for {self.patience:g} seconds. {why}") from None
 
 
 def _may_pass(error: BaseException) -> bool:
-    return isinstance(error, InputError) and not isinstance(error.__cause__, LASTING)
+    return isinstance(error, InputError) and not isinstance(error.__cause__, storage.LASTING)
 
 
 class _BytesOnly(diskcache.Disk):
@@ -90,5 +88,5 @@ def reading_through(read_cache: ReadCache) -> Iterator[None]:
         active = before
 
 
-def read(url: str) -> bytes:
-    return active.read(url) if active and not storage.is_local(url) else storage.read(url)
+def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
+    return (active.read if active and not storage.is_local(url) else storage.read)(url, start, end)

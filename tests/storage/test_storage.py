@@ -1,4 +1,5 @@
 import os
+import zipfile
 
 import pytest
 
@@ -40,3 +41,34 @@ def test_links_count_as_what_they_lead_to(tmp_path):
     (tmp_path / "to_file").symlink_to(tmp_path / "real/file")
     (tmp_path / "to_nothing").symlink_to(tmp_path / "absent")
     assert storage.listing(str(tmp_path)) == storage.Listing(["real", "to_folder"], {"to_file": 3})
+
+
+@pytest.mark.parametrize("folder", ["a::b", "data::1", "file::x", "{here}/s3::zip", "file://{here}/a::b"])
+def test_two_colons_are_part_of_a_local_name(tmp_path, monkeypatch, folder):
+    monkeypatch.chdir(tmp_path)
+    folder = folder.format(here=tmp_path)
+    real = tmp_path / storage.name(folder)
+    assert storage.claim_folder(folder)
+    storage.write(f"{folder}/x::1", b"abc")
+    with storage.writing(f"{folder}/x::2") as draft:
+        draft.write_bytes(b"de")
+    assert (real / "x::1").read_bytes() == storage.read(f"{folder}/x::1") == b"abc"
+    assert storage.listing(folder).files == {"x::1": 3, "x::2": 2}
+    assert storage.matching(f"{folder}/*::2") == [str(real / "x::2")]
+    assert storage.absolute(folder) == str(real)
+
+
+def test_a_chain_of_file_systems(tmp_path):
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        archive.writestr("inner", b"abc")
+    for url in (f"zip://inner::{tmp_path}/all.zip", f"zip://inner::file://{tmp_path}/all.zip"):
+        assert storage.read(url) == b"abc"
+    assert storage.read(f"simplecache::{tmp_path}/all.zip", 0, 2) == b"PK"
+
+
+def test_a_full_disk_under_a_draft_is_one_sentence(tmp_path):
+    (tmp_path / "file").write_bytes(b"old")
+    sentence = r"^Cannot write \S*file: No space left on device\.$"
+    with pytest.raises(InputError, match=sentence), storage.writing(str(tmp_path / "file")):
+        raise OSError(28, "No space left on device")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]

@@ -1,0 +1,110 @@
+"""Files that are read a part at a time, such as stacks. A store sends little more than those parts."""
+
+import io
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+from uuid import uuid4
+
+from tacitflow import storage
+from tacitflow.storage import read_cache
+from tacitflow.storage.watched import watched
+
+BLOCK = 256  # bytes; about one header of a TIFF page
+SMALL = 4 * BLOCK  # longer reads are fetched exactly
+MOST_AHEAD = 4096  # blocks
+KEPT_BYTES = 256 << 20  # in each process, as the frames that are sampled for a scale are soon read again
+
+Key = tuple[str, int, int]  # a file's token, a start and an end
+
+
+class RangedFile:
+    """It holds no handle, so it can be sent to another process."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._token = uuid4().hex  # the file may have changed since another object read it
+        self._on_store = storage.is_object_store(url)
+        if self._on_store:
+            self.size = storage.size(url)
+        else:
+            with storage.reading(url) as file:
+                self.size = file.seek(0, io.SEEK_END)
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        if self._on_store:
+            opened = watched(_Ranges(self.url, self.size, self._token), self.url, lambda error: error)
+        else:
+            opened = storage.reading(self.url)
+        with opened as file:
+            yield file
+
+
+class _Kept:
+    """The ranges that were used last."""
+
+    def __init__(self) -> None:
+        self._contents: OrderedDict[Key, bytes] = OrderedDict()
+        self._bytes, self._lock = 0, threading.Lock()
+
+    def get(self, key: Key) -> bytes | None:
+        with self._lock:
+            if key in self._contents:
+                self._contents.move_to_end(key)
+            return self._contents.get(key)
+
+    def put(self, key: Key, content: bytes) -> None:
+        with self._lock:
+            self._bytes += len(content) - len(self._contents.pop(key, b""))
+            self._contents[key] = content
+            while self._bytes > KEPT_BYTES:
+                self._bytes -= len(self._contents.popitem(last=False)[1])
+
+
+_kept = _Kept()
+
+
+class _Ranges:
+    """Small reads go by blocks, and fetch ever further ahead while they follow each other."""
+
+    def __init__(self, url: str, size: int, token: str) -> None:
+        self._url, self._size, self._token = url, size, token
+        self._place, self._ahead, self._fetched_to = 0, 0, -1
+
+    def tell(self) -> int:
+        return self._place
+
+    def seek(self, offset: int, whence: int) -> int:
+        self._place = offset + (0, self._place, self._size)[whence]
+        return self._place
+
+    def read(self, size: int) -> bytes:
+        start, end = self._place, self._size if size < 0 else min(self._place + size, self._size)
+        if start >= end:
+            return b""
+        self._place = end
+        if end - start > SMALL:
+            return self._exactly(start, end)
+        first = start - start % BLOCK
+        return b"".join(map(self._block, range(first, end, BLOCK)))[start - first : end - first]
+
+    def _exactly(self, start: int, end: int) -> bytes:
+        content = _kept.get((self._token, start, end))
+        if content is None:
+            content = read_cache.read(self._url, start, end)
+            if not read_cache.active:  # a run has its cache on the disk, which its workers share
+                _kept.put((self._token, start, end), content)
+        return content
+
+    def _block(self, start: int) -> bytes:
+        if (content := _kept.get((self._token, start, start + BLOCK))) is not None:
+            return content
+        self._ahead = min(2 * self._ahead, MOST_AHEAD) if start == self._fetched_to else 3
+        self._fetched_to = min(start + self._ahead * BLOCK, self._size)
+        content = read_cache.read(self._url, start, self._fetched_to)
+        for at in range(0, len(content), BLOCK):
+            _kept.put((self._token, start + at, start + at + BLOCK), content[at : at + BLOCK])
+        return content[:BLOCK]
