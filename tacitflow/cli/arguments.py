@@ -13,6 +13,7 @@ from tacitflow.footage.planes import AXES, Planes
 from tacitflow.formats.frames import Size
 from tacitflow.inference.estimator import FlowEstimator, load
 from tacitflow.models.tacit import PRESETS
+from tacitflow.models.weights import BUILT_IN, weights_file
 from tacitflow.trainer.jobs.request import Request
 from tacitflow.utils.errors import InputError
 from tacitflow.utils.plugin_modules import import_plugins
@@ -94,6 +95,11 @@ def model_from(options: argparse.Namespace) -> FlowEstimator:
     return load(
         options.model, size=options.size, device=options.device, segmenter=options.segmenter, preset=options.preset
     )
+
+
+def weights_from(options: argparse.Namespace) -> str:
+    """The file that -m stands for."""
+    return weights_file(options.model or BUILT_IN)
 
 
 def planes_from(options: argparse.Namespace) -> Planes:

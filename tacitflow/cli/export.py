@@ -4,13 +4,14 @@ import logging
 from collections.abc import Sequence
 
 from tacitflow import storage
-from tacitflow.cli.arguments import Parser, planes_from, size
+from tacitflow.cli.arguments import Parser, planes_from, size, weights_from
 from tacitflow.config.section import Shape
 from tacitflow.datasets.synthetic.scenes import Scene, ScenesConfig
 from tacitflow.footage.finding import find_clips
 from tacitflow.formats.frames import resize_frame, show_size
 from tacitflow.inference.estimator import load
 from tacitflow.inference.export import to_onnx
+from tacitflow.storage.clashes import check_outputs
 from tacitflow.utils.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,8 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_footage_flags()
     options = parser.read(arguments)
 
+    clips = find_clips(options.like, planes_from(options)) if options.like else []
+    check_outputs([options.out], [weights_from(options), *(url for clip in clips for url in clip.files)])
     if storage.exists(options.out) and not (options.overwrite and storage.is_file(options.out)):
         raise InputError(f"{options.out} exists; choose another -o, or add --overwrite.")
     module = load(options.model, device="cpu", preset=options.preset).module
@@ -37,8 +40,8 @@ def run(arguments: Sequence[str]) -> None:
         raise InputError(
             f"{options.model} needs segments, and the graph takes only frames; export a model without them."
         )
-    if options.like:
-        clip = find_clips(options.like, planes_from(options))[0]
+    if clips:
+        clip = clips[0]
         first, second = next(clip.pairs(clip.starts(1)[:1], 1))
         shape = first.shape[:2]
     else:

@@ -7,13 +7,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tacitflow import storage
-from tacitflow.cli.arguments import Parser, model_from, planes_from, positive
+from tacitflow.cli.arguments import Parser, model_from, planes_from, positive, weights_from
 from tacitflow.footage.finding import find_clips
 from tacitflow.footage.mask_files import with_masks
-from tacitflow.inference.outputs import FORMATS, Options
-from tacitflow.inference.predict import plan, predict
+from tacitflow.inference.predict.fingerprint import fingerprint_of
+from tacitflow.inference.predict.options import Options
+from tacitflow.inference.predict.plan import FORMATS, make_plan
+from tacitflow.inference.predict.progress import Progress
+from tacitflow.inference.predict.stream import predict
 
 log = logging.getLogger(__name__)
+
+SECONDS = {"": 1, "ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
+# At a resume, these flags may differ, or what they lead to is compared instead.
+NOT_COMPARED = {"resume", "overwrite", "device", "plugin", "inputs", "out", "format", "model", "mask"}
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -28,29 +35,32 @@ def run(arguments: Sequence[str]) -> None:
     add("--uncertainty", action="store_true", help="also the expected error, from a model that has learnt it")
     add("--max-speed", type=positive, metavar="PX", help="the flow drawn at full colour (default: from the clip)")
     add("--overwrite", action="store_true", help="replace files that exist")
+    add("--resume", action="store_true", help="go on from the finished pairs of this same command")
     parser.add_model_flags()
     parser.add_footage_flags()
     add = parser.add_argument_group("measuring").add_argument
     add("--mask", metavar="IMAGE", help="the region to measure: where this image, or stack of them, is not black")
     add("--pixel-size", type=_length, metavar="LENGTH", help="such as 0.65um; for the TIFF stack and the CSV")
-    add("--frame-interval", type=positive, metavar="SECONDS", help="from one frame to the next; for the same two")
+    described = "from one frame to the next, such as 200us or 0.5min; a bare number is seconds"
+    add("--frame-interval", type=_seconds, metavar="TIME", help=described)
+    add("--calibrated", action="store_true", help="take those two from each file, unless they are given")
     given = parser.read(arguments)
 
-    pixel_size, unit = given.pixel_size or (1.0, "px")
     options = Options(
-        given.stride or 1,
-        given.backward,
-        given.occlusion,
-        given.max_speed,
-        pixel_size,
-        unit,
-        given.frame_interval,
-        given.uncertainty,
+        stride=given.stride or 1,
+        backward=given.backward,
+        occlusion=given.occlusion,
+        uncertainty=given.uncertainty,
+        max_speed=given.max_speed,
+        pixel_size=given.pixel_size,
+        interval=given.frame_interval,
+        calibrated=given.calibrated,
     )
     estimator = model_from(given)
     clips = with_masks(find_clips(given.inputs, planes_from(given)), given.mask)
-    for task in plan(clips, given.out, given.format, options, given.overwrite):
-        predict(estimator, task)
+    plan = make_plan(clips, given.out, given.format, options, given.inputs, weights_from(given))
+    flags = {name: value for name, value in vars(given).items() if name not in NOT_COMPARED}
+    predict(estimator, Progress(plan, fingerprint_of(plan, estimator, flags), given.resume, given.overwrite))
     if storage.suffix(given.out) == ".png" and not given.format:
         log.info("This is a 16-bit KITTI flow file; for a picture, add --format colour.")
     print(storage.absolute(given.out))
@@ -65,8 +75,20 @@ def _formats(text: str) -> list[str]:
 
 def _length(text: str) -> tuple[float, str]:
     """Without a unit, lengths are in a nameless one."""
-    plain = text.replace("\N{MICRO SIGN}", "u").replace("\N{GREEK SMALL LETTER MU}", "u")
-    if parts := re.fullmatch(r"(.*?) ?([a-zA-Z]{0,12})", plain):
+    if parts := re.fullmatch(r"(.*?) ?([a-zA-Z]{0,12})", _plain(text)):
         with suppress(argparse.ArgumentTypeError):
             return positive(parts[1]), parts[2] or "unit"
     raise argparse.ArgumentTypeError(f"it must be a length such as 0.65um or 2mm, not '{text}'")
+
+
+def _seconds(text: str) -> float:
+    parts = re.fullmatch(r"(.*?) ?([a-z]*)", _plain(text))
+    if parts and parts[2] in SECONDS:
+        with suppress(argparse.ArgumentTypeError):
+            return positive(f"{positive(parts[1]) * SECONDS[parts[2]]:.15g}")  # so that 200us is 0.0002
+    units = ", ".join(filter(None, SECONDS))
+    raise argparse.ArgumentTypeError(f"it must be a time above 0 such as 200us or 0.5min, in {units}; not '{text}'")
+
+
+def _plain(text: str) -> str:
+    return text.replace("\N{MICRO SIGN}", "u").replace("\N{GREEK SMALL LETTER MU}", "u")

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -10,9 +10,12 @@ import torch
 from tacitflow import storage
 from tacitflow.cli.arguments import Parser
 from tacitflow.config.checking import check_config
+from tacitflow.datasets.clip_pairs import ClipPair
+from tacitflow.datasets.pairs import FilePair, listed
 from tacitflow.datasets.sets import PairSet, get_dataset, with_segments
 from tacitflow.inference.estimator import load
 from tacitflow.inference.report import Run, render
+from tacitflow.storage.clashes import check_outputs
 from tacitflow.trainer.jobs.preflight import usable_validation
 from tacitflow.trainer.run.folder import FIRST, METRICS, REPORT, RunFolder
 from tacitflow.utils.devices import pick_device
@@ -45,11 +48,13 @@ def write_report(urls: Sequence[str], out: str, device: torch.device) -> None:
     if stranger := next((folder for folder in folders if not folder.holds_a_run()), None):
         raise InputError(f"{stranger.url} is not a run folder.")
     runs = [_read_run(folder, device) for folder in folders]
+    check_outputs([out], (url for folder in folders for url in folder.files() if url != folder.path(REPORT)))
     try:
-        pairs, notes = _scored_pairs(runs[0])
+        pairs, notes, frames = _scored_pairs(runs[0])
     except InputError as error:
-        pairs, notes = None, [f"The run's frames are out of reach, so there are only curves: {error}"]
+        pairs, frames, notes = None, [], [f"The run's frames are out of reach, so there are only curves: {error}"]
         log.warning("%s", notes[0])
+    check_outputs([out], frames)
     storage.write(out, render(runs, pairs, notes, device).encode(errors="replace"))
 
 
@@ -65,12 +70,23 @@ def _read_run(folder: RunFolder, device: torch.device) -> Run:
     return Run(storage.name(folder.url), command, config, lines, first, load(folder.url, device=device))
 
 
-def _scored_pairs(run: Run) -> tuple[PairSet, list[str]]:
-    """The set that picked the run's best weights, and what is to be said of its data."""
+def _scored_pairs(run: Run) -> tuple[PairSet, list[str], Iterable[str]]:
+    """The set that picked the run's best weights, what is to be said of its data, and that data's frames."""
     data = with_segments(get_dataset(run.config.data), run.config.data)
     train = [each for each in data.train if each.pairs]
     if not train and not any(each.pairs for each in data.validation):
         raise InputError(f"there are none under {run.config.data.root}.")
     sets, warnings = usable_validation(data, train)
     scored = sets[0] if run.config.model.needs_segments else replace(sets[0], segments=None)
-    return scored, [f"Trained on {each.name}: {each.note}." for each in train if each.note] + warnings
+    notes = [f"Trained on {each.name}: {each.note}." for each in train if each.note] + warnings
+    return scored, notes, _frame_files([*train, *sets])
+
+
+def _frame_files(sets: Sequence[PairSet]) -> Iterator[str]:
+    clips = set()
+    for pair in (pair for each in sets for pair in listed(each.pairs)):
+        if isinstance(pair, FilePair):
+            yield from (pair.first, pair.second)
+        elif isinstance(pair, ClipPair):
+            clips.add(pair.chunk.clip)
+    yield from (url for clip in clips for url in clip.files)

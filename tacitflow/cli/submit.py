@@ -4,8 +4,9 @@ import logging
 from collections.abc import Sequence
 
 from tacitflow import storage
-from tacitflow.cli.arguments import Parser, model_from
+from tacitflow.cli.arguments import Parser, model_from, weights_from
 from tacitflow.inference.submit import FULL_SIZES, find_submissions
+from tacitflow.storage.clashes import check_outputs
 from tacitflow.utils.console import Meter
 from tacitflow.utils.errors import InputError
 
@@ -26,6 +27,8 @@ def run(arguments: Sequence[str]) -> None:
     submissions = find_submissions(options.data, storage.absolute(options.out))
     if not submissions:
         raise InputError(f"There are no test frames under {options.data}: KITTI's are in testing/, Sintel's in test/.")
+    frames = [url for each in submissions for pair in each.files.values() for url in (pair.first, pair.second)]
+    check_outputs([url for each in submissions for url in each.urls], [weights_from(options), *frames])
     for each in submissions:
         if storage.exists(each.url) and not options.overwrite:
             raise InputError(f"{each.url} exists; choose another -o, or add --overwrite.")

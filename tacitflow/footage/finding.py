@@ -9,6 +9,7 @@ from tacitflow.footage.images import Images
 from tacitflow.footage.names import natural_order, sequences
 from tacitflow.footage.opening import is_footage, is_one_image, open_file
 from tacitflow.footage.planes import Planes
+from tacitflow.footage.results import without_results
 from tacitflow.utils.errors import InputError
 
 MAX_DEPTH = 4  # of folders below one that is named
@@ -37,10 +38,10 @@ def _files(name: str) -> Iterator[str]:
     if storage.is_file(name):
         yield storage.absolute(name)
     elif storage.exists(name):
-        yield from _files_below(storage.absolute(name), MAX_DEPTH)
+        yield from without_results(_files_below(storage.absolute(name), MAX_DEPTH))
     elif matches := storage.matching(name):
-        for url in sorted(matches, key=natural_order):
-            yield from [url] * is_footage(url) if storage.is_file(url) else _files_below(url, MAX_DEPTH)
+        for url in without_results(sorted(matches, key=natural_order)):
+            yield from [url] * is_footage(url) if storage.is_file(url) else _files(url)
     else:
         raise InputError(f"{name} does not exist.")
 

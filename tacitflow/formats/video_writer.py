@@ -1,6 +1,8 @@
 """Pictures to a video file, through PyAV."""
 
+from collections.abc import Sequence
 from fractions import Fraction
+from pathlib import Path
 from typing import IO
 
 import av
@@ -11,7 +13,7 @@ class VideoWriter:
     """H.264, which every player opens. Its sides must be even, so an odd one gets a black line."""
 
     def __init__(self, file: IO[bytes], suffix: str, rate: float) -> None:
-        self.container = av.open(file, "w", format="matroska" if suffix == ".mkv" else suffix[1:])
+        self.container = av.open(file, "w", format=_container(suffix))
         self.stream = self.container.add_stream("libx264", Fraction(rate).limit_denominator(1001), {"crf": "18"})
         self.count = 0
 
@@ -26,3 +28,22 @@ class VideoWriter:
         if self.count:
             self.container.mux(self.stream.encode())
         self.container.close()
+
+
+def join_videos(parts: Sequence[Path], path: Path, suffix: str) -> None:
+    """Videos that `VideoWriter` wrote alike, one after the other, without encoding them again."""
+    with av.open(f"file:{path}", "w", format=_container(suffix)) as joined:
+        stream, elapsed = None, 0
+        for part in parts:
+            with av.open(f"file:{part}") as source:
+                stream = stream or joined.add_stream_from_template(source.streams.video[0])
+                shift = elapsed
+                for packet in source.demux():
+                    if packet.pts is not None and packet.dts is not None:  # the last one only marks the end
+                        elapsed += packet.duration or 0
+                        packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
+                        joined.mux(packet)
+
+
+def _container(suffix: str) -> str:
+    return "matroska" if suffix == ".mkv" else suffix[1:]

@@ -24,8 +24,9 @@ from tacitflow.footage.images import Images
 from tacitflow.footage.planes import Planes
 from tacitflow.formats.frames import write_picture
 from tacitflow.segments.choice import open_segmenter
-from tacitflow.segments.files import FOLDERS, FORMAT_VERSION, OBJECT_SUFFIXES, OVERLAYS, RECORD, Files, read_record
+from tacitflow.segments.files import FOLDERS, FORMAT_VERSION, OVERLAYS, RECORD, Files, read_record
 from tacitflow.segments.masks import Segmenter, Segments, overlay
+from tacitflow.storage.clashes import check_outputs
 from tacitflow.utils.console import Meter
 from tacitflow.utils.errors import InputError
 
@@ -77,6 +78,10 @@ class Task:
             raise InputError(f"{self.out} holds segments by {made}; ask for the same, or choose another -o.")
         if clashes and not earlier:
             raise InputError(f"{self.out} holds a {clashes[0]} folder that is not tacitflow's; choose another -o.")
+        names = [name for each in self.frames for name in each.names]
+        outputs = [url for name in names for url in Files.under(self.out, name).written]
+        outputs += map(self._picture, names if self.overlays else ())
+        check_outputs(outputs, (url for each in self.frames for url in each.clip.files))
 
     def run(self, device: torch.device, rank: int = 0, count: int = 1) -> Counter[str]:
         """One of `count` shares. Gives how many of its frames were `segmented`, `finished` before, or `unreadable`."""
@@ -86,8 +91,7 @@ class Task:
             return all(storage.name(url) in listing(storage.parent(url)).files for url in urls)
 
         def finished(name: str) -> bool:
-            files = Files.under(self.out, name)
-            return exist(files.ids + ".png", files.objects + OBJECT_SUFFIXES[0])
+            return exist(*Files.under(self.out, name).written)
 
         everything = ((clip, place, name) for clip, names in self.frames for place, name in enumerate(names))
         share = list(islice(everything, rank, None, count))

@@ -23,6 +23,10 @@ class Submission:
     url: str  # a zip for KITTI, a folder for Sintel
     files: dict[str, FilePair]  # by name within it
 
+    @property
+    def urls(self) -> list[str]:
+        return [storage.join(self.url, name) for name in self.files] if self.benchmark == "sintel" else [self.url]
+
     def write(self, estimate: Estimate, advance: Callable[[], None]) -> None:
         if self.benchmark == "sintel":
             for name, pair in self.files.items():

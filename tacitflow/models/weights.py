@@ -75,8 +75,8 @@ class Weights:
         model.load_state_dict(tensors)
 
 
-def read_weights(url: str) -> Weights:
-    """A weights file, a checkpoint of ours or of upstream's, a run folder's best weights, or the built-in ones."""
+def weights_file(url: str) -> str:
+    """The file that `read_weights` opens."""
     if url == BUILT_IN and not storage.exists(url):
         url = Path(__file__).with_name("builtin.safetensors").as_posix()
     if not storage.is_file(url) and storage.exists(url):
@@ -84,6 +84,12 @@ def read_weights(url: str) -> Weights:
         if not present:
             raise InputError(f"{url} is a folder without {BEST}; give a run folder or a weights file.")
         url = storage.join(url, present[0])
+    return url
+
+
+def read_weights(url: str) -> Weights:
+    """A weights file, a checkpoint of ours or of upstream's, a run folder's best weights, or the built-in ones."""
+    url = weights_file(url)
     content = storage.read(url)
     if is_torch_file(content):
         return Weights(*read_upstream(content, url), source=url)

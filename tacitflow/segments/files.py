@@ -31,6 +31,10 @@ class Files(NamedTuple):
     def under(cls, folder: str, name: str) -> "Files":
         return cls(storage.join(folder, FULL_SEG, name), storage.join(folder, KEY_OBJECTS, name))
 
+    @property
+    def written(self) -> tuple[str, str]:
+        return self.ids + ".png", self.objects + OBJECT_SUFFIXES[0]
+
     def write(self, segments: Segments) -> None:
         content = io.BytesIO()
         np.savez_compressed(content, bits=np.packbits(segments.objects), shape=segments.objects.shape)

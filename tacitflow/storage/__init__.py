@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -150,6 +151,21 @@ def listing(url: str) -> Listing:
     return found
 
 
+def hidden(url: str, beginning: str = ".") -> list[str]:
+    """The files and folders in a folder that `listing` leaves out."""
+    with _open(url, "list") as (fs, path):
+        fs.invalidate_cache(path)
+        names = [name(each.rstrip("/")) for each in fs.ls(path, detail=False)] if fs.isdir(path) else []
+    return [join(url, each) for each in sorted(names) if each.startswith(beginning)]
+
+
+def stamp(url: str) -> str:
+    """It changes when the file does."""
+    with _open(url) as (fs, path):
+        info = fs.info(path)
+    return " ".join(str(info.get(key)) for key in ("size", "mtime", "ETag", "etag"))
+
+
 def matching(pattern: str) -> list[str]:
     """The files and folders that a glob pattern names, less hidden ones."""
     with _open(pattern, "list") as (fs, path):
@@ -191,8 +207,21 @@ def writing(url: str) -> Iterator[Path]:
             raise
         except OSError as error:
             raise _explained(error, url if local else f"a draft of {url} in {draft.parent}", "write", None) from error
-        with _open(url, "write"):
-            os.replace(draft, path) if local else fs.put_file(str(draft), path)
+        move_in(draft, url)
+
+
+def move_in(draft: Path, url: str) -> None:
+    """Let a finished local file take a place, all at once. A draft that is uploaded stays where it is."""
+    with _open(url, "write") as (fs, path):
+        if not isinstance(fs, LocalFileSystem):
+            fs.put_file(str(draft), path)
+            return
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        fs.makedirs(parent(path), exist_ok=True)
+        if draft.stat().st_dev != os.stat(parent(path)).st_dev:  # a link has led to another disk
+            draft = shutil.copyfile(draft, Path(parent(path), f".{name(path)}.part"))
+        os.replace(draft, path)
 
 
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
@@ -224,6 +253,16 @@ def write(url: str, content: bytes) -> None:
 def remove(url: str) -> None:
     with _open(url, "remove") as (fs, path), suppress(FileNotFoundError):
         fs.rm_file(path)
+
+
+def remove_folder(url: str) -> None:
+    with _open(url, "remove") as (fs, path), suppress(FileNotFoundError):
+        # `rm` would read the name as a pattern.
+        shutil.rmtree(path) if isinstance(fs, LocalFileSystem) else list(map(fs.rm_file, fs.find(path)))
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tacitflow").expanduser()
 
 
 def claim_folder(url: str) -> bool:

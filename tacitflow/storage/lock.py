@@ -1,4 +1,4 @@
-"""One process at a time in a local run folder."""
+"""One process at a time in a local folder."""
 
 import logging
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def locked(folder: str) -> Iterator[None]:
+def locked(folder: str, doing: str | None = None) -> Iterator[None]:
     """The lock ends with its process: filelock closes the copies that forked loader workers inherit."""
     with ExitStack() as held:
         try:
@@ -22,7 +22,8 @@ def locked(folder: str) -> Iterator[None]:
                 # A soft lock would outlive a killed run, and keep it from resuming on another machine.
                 held.enter_context(filelock.FileLock(Path(folder, ".lock"), blocking=False, fallback_to_soft=False))
         except filelock.Timeout:
-            raise InputError(f"Another process is training in {folder}; stop it, or choose another folder.") from None
+            doing = doing or f"training in {folder}"
+            raise InputError(f"Another process is {doing}; stop it, or choose another folder.") from None
         except OSError as error:
             if error.filename:  # making the file failed, rather than locking it
                 raise InputError(f"Cannot write in {folder}: {error.strerror}.") from error

@@ -1,6 +1,5 @@
 """Reading a run's data from a store: through a bounded cache on the local disk, and waiting out an outage."""
 
-import os
 import socket
 import sqlite3
 from collections.abc import Iterator
@@ -67,8 +66,8 @@ class _BytesOnly(diskcache.Disk):
 
 @cache
 def _open(folder: str | None, limit: int) -> diskcache.Cache:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tacitflow")
-    own = Path(folder or usual).expanduser() / socket.gethostname()  # SQLite cannot be shared between machines
+    shared = Path(folder).expanduser() if folder else storage.cache_folder()
+    own = shared / socket.gethostname()  # SQLite cannot be shared between machines
     own.mkdir(0o700, parents=True, exist_ok=True)
     return diskcache.Cache(
         own, disk=_BytesOnly, size_limit=limit, eviction_policy="least-recently-used", disk_min_file_size=0

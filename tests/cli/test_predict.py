@@ -1,5 +1,3 @@
-import csv
-
 import av
 import cv2
 import numpy as np
@@ -9,6 +7,7 @@ import tifffile
 import tacitflow
 from tacitflow.formats.flow_files import read_flow
 from tests.clips import panning, write_frames, write_mp4, write_video
+from tests.results import rows_of
 
 FRAMES = panning(4, (64, 80))
 INNER = np.s_[..., 8:-8, 8:-8, :]
@@ -25,11 +24,6 @@ def flows_in(folder):
 
 def assert_moves(flow, by):
     assert np.median(np.linalg.norm(flow[INNER] - by, axis=-1)) < 0.1
-
-
-def rows_of(path):
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.mark.parametrize(("name", "tolerance"), [("out.flo", 0), ("out.npy", 0), ("out.pfm", 0), ("out.PNG", 1 / 127)])
@@ -168,6 +162,8 @@ def test_results_go_to_a_bucket(command, frames, bucket, s3_server):
         ("frames -o out --mask small.png", "small.png is 20 x 30"),
         ("frames -o out --pixel-size 2mm", "tiff and csv"),
         ("frames -o out --pixel-size 0,5um", "such as 0.65um"),
+        ("frames -o out.csv --frame-interval 3weeks", "such as 200us"),
+        ("frames -o out.csv --calibrated", "holds no pixel size and no frame interval"),
         ("frames -o out -m cut.png", "not a weights file"),
     ],
 )

@@ -61,6 +61,10 @@ class RunFolder:
     def path(self, name: str) -> str:
         return storage.join(self.url, name)
 
+    def files(self) -> list[str]:
+        """The run's records, weights and checkpoints."""
+        return [*map(self.path, OWN_NAMES), *map(self.checkpoint_url, self.checkpoint_steps())]
+
     def holds_a_run(self) -> bool:
         return storage.is_file(self.path("run.json")) and storage.is_file(self.path("config.json"))
 

@@ -1,0 +1,70 @@
+"""What every format of `predict` looks like from outside."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from tacitflow import storage
+from tacitflow.footage.clip import Clip
+from tacitflow.footage.continuity import Kind
+from tacitflow.formats.frames import Size
+from tacitflow.inference.predict.options import Options
+from tacitflow.inference.predict.units import Units
+
+WAYS = ("", "_backward")
+
+
+@dataclass(frozen=True)
+class Target:
+    url: str
+    is_file: bool  # or a folder
+    clip: Clip
+    starts: Sequence[int]
+    size: Size
+    options: Options
+    units: Units | None  # if a format holds speeds
+
+
+@dataclass(frozen=True)
+class Result:
+    """Its images are NaN where the flow is unknown."""
+
+    index: int  # among the clip's pairs
+    start: int
+    frame: np.ndarray
+    flows: list[np.ndarray]  # forward and, if asked for, backward
+    occluded: np.ndarray | None  # H x W of 0 and 1
+    speed: float  # to draw at full colour
+    uncertainty: np.ndarray | None  # H x W, in px
+
+
+class Output(ABC):
+    """It holds nothing in memory or open between two pairs, so the process may end at any moment."""
+
+    suffixes: ClassVar[tuple[str, ...]]  # that a file of it may end in; in a folder, the first
+    name: ClassVar[str] = ""  # in a folder: of the file, or what follows each frame's name
+    per_pair = False
+    coloured = False
+    measured = False  # it holds speeds, not displacements
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.url = target.url if target.is_file else storage.join(target.url, self.name + self.suffixes[0])
+
+    def urls(self) -> Iterator[str]:
+        yield self.url
+
+    @abstractmethod
+    def open(self, drafts: Path, finished: int) -> int:
+        """Take up the work in a local folder. Gives how many of the pairs that were `finished` before it still has."""
+
+    @abstractmethod
+    def write(self, result: Result) -> None:
+        """Pairs come in order, from the count that `open` gave."""
+
+    def publish(self, kinds: Sequence[Kind]) -> None:  # noqa: B027
+        """Put a file of as many pairs as there are `kinds` in its place. Short of the end, the drafts stay usable."""

@@ -1,0 +1,132 @@
+"""The loop over clips and pairs, which can be broken off at any moment and taken up again."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import av
+import numpy as np
+
+from tacitflow.footage.continuity import Kind, Step, classify, measure, thumbnail
+from tacitflow.formats.frames import show_size
+from tacitflow.inference.estimator import FlowEstimator
+from tacitflow.inference.predict.outputs import Target
+from tacitflow.inference.predict.plan import Task
+from tacitflow.inference.predict.progress import Progress
+from tacitflow.inference.predict.records import Records
+from tacitflow.inference.predict.results import result_of, speed_to_draw
+from tacitflow.storage import Outage
+from tacitflow.utils.console import Meter
+from tacitflow.utils.errors import InputError, Interrupted
+from tacitflow.utils.signals import StopRequest, stop_requests
+
+log = logging.getLogger(__name__)
+
+GO_ON = "run the same command with --resume to go on"
+
+
+class _Unreadable(InputError):
+    """A frame in the middle of a clip."""
+
+
+def predict(estimator: FlowEstimator, progress: Progress) -> None:
+    """All of a plan that is not finished."""
+    try:
+        with progress, stop_requests() as stop:
+            left = [number for number in range(len(progress.plan.tasks)) if not progress.is_finished(number)]
+            for number in left:
+                _predict_clip(estimator, progress, number, stop)
+            progress.finish()
+    except KeyboardInterrupt:
+        raise Interrupted(f"Interrupted; {GO_ON}.") from None
+    if not left:
+        log.info("The results are finished already.")
+
+
+def _predict_clip(estimator: FlowEstimator, progress: Progress, number: int, stop: StopRequest) -> None:
+    task = progress.plan.tasks[number]
+    target, finished, total = task.target, progress.finished_pairs(number), len(task.target.starts)
+    speed = target.options.max_speed or (progress.state.speed if number == progress.state.clips else None)
+    if speed is None and total > 1 and any(output.coloured for output in task.outputs):
+        speed = speed_to_draw(estimator, target)
+    # A model that cannot do what is asked fails here, before anything is written.
+    ahead = [] if progress.begun or finished else [result_of(estimator, target, 0, *next(_pairs(task, 0)), speed)]
+    with _writing(progress.plan.url):
+        drafts = progress.drafts(number)
+    kept, steps = [], Records(drafts / "steps", (len(Step._fields),), "<f8")
+    for output in task.outputs:
+        with _writing(output.url):
+            kept.append(output.open(drafts, finished))
+    if min(kept):
+        log.info("%s: going on after %s of %s pairs", target.clip.name, f"{min(kept):,}", f"{total:,}")
+
+    done, failure = min(*kept, steps.count()), None
+    try:
+        with Meter(target.clip.name, "pairs", total, done) as meter:
+            for first, second in _pairs(task, done):
+                if stop.number:
+                    where = f"{done:,} of the {total:,} pairs of {target.clip.name}"
+                    raise Interrupted(f"Stopped after {where}; {GO_ON}.", stop.number)
+                if waiting := [output for output, count in zip(task.outputs, kept, strict=True) if count <= done]:
+                    result = ahead.pop() if ahead else result_of(estimator, target, done, first, second, speed)
+                for output in waiting:
+                    with _writing(target.url if output.per_pair else output.url):
+                        output.write(result)
+                with _writing(progress.plan.url):
+                    steps.write(done, np.array(measure(thumbnail(first), thumbnail(second))))
+                    progress.advance(number, done + 1, speed)
+                done += 1
+                meter.advance_aloud()
+    except _Unreadable as error:
+        failure = error
+
+    kinds = classify([Step(*step) for step in steps.read(done)], target.options.stride) if done else []
+    for output in task.outputs if done else ():
+        with _writing(output.url):
+            output.publish(kinds)
+    _warn_of_cuts(target, kinds)
+    if failure:
+        kept_pairs = f"the {done:,} pairs before it are" if done != 1 else "the pair before it is"
+        raise InputError(f"{str(failure).rstrip('.')}; {kept_pairs} kept in {target.url}.") from failure
+    with _writing(progress.plan.url):
+        progress.finish_clip(number)
+    scale = f"; full colour is {speed:.3g} px" if speed else ""
+    log.info("%s: %s pair%s%s", target.clip.name, f"{total:,}", "s" * (total > 1), scale)
+
+
+def _pairs(task: Task, done: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    clip, starts, size = task.target.clip, task.target.starts[done:], task.target.size
+    one_size = not all(output.per_pair for output in task.outputs)
+    try:
+        for start, pair in zip(starts, clip.pairs(starts, task.target.options.stride) if starts else (), strict=True):
+            if one_size and pair[0].shape[:2] != size:
+                raise InputError(
+                    f"{clip.where(start)} is {show_size(pair[0].shape)}, unlike the first {show_size(size)}."
+                )
+            yield pair
+    except Outage as error:
+        raise Outage(f"{str(error).rstrip('.')}; when that is mended, {GO_ON}.") from error
+    except InputError as error:
+        raise _Unreadable(str(error)) from error
+
+
+@contextmanager
+def _writing(url: str) -> Iterator[None]:
+    """A full disk or a store's outage is told by the result's name, not a draft's."""
+    try:
+        yield
+    except (OSError, av.FFmpegError, InputError) as error:
+        cause = error.__cause__ if isinstance(error, InputError) else error
+        if cause is None:
+            raise
+        reason = str(getattr(cause, "strerror", None) or cause).rstrip(".")
+        raise InputError(f"Cannot write {url}: {reason}; when that is mended, {GO_ON}.") from error
+
+
+def _warn_of_cuts(target: Target, kinds: Sequence[Kind]) -> None:
+    if cuts := [start for start, kind in zip(target.starts, kinds, strict=False) if kind == "cut"]:
+        log.warning(
+            "%d pairs span a cut, so their flow means nothing; the first starts at %s.",
+            len(cuts),
+            target.clip.where(cuts[0]),
+        )

@@ -1,0 +1,22 @@
+"""Readers of what `predict` writes."""
+
+import csv
+
+import av
+
+
+def rows_of(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def contents(folder):
+    """Everything below a folder, hidden or not: a file's bytes, a video's decoded frames, and None for a folder."""
+
+    def content(path):
+        if path.suffix != ".mp4":
+            return path.read_bytes() if path.is_file() else None
+        with av.open(str(path)) as video:
+            return tuple((frame.time, frame.to_ndarray().tobytes()) for frame in video.decode(video=0))
+
+    return {path.relative_to(folder).as_posix(): content(path) for path in folder.rglob("*")}
