@@ -31,12 +31,12 @@ class Weights:
     source: str = "the weights"
     segmenter: str = SAM  # the kind that made the segments that they were trained with, if they need any
 
-    def encode(self, more_tensors: dict[str, Tensor] | None = None, checksum: bool = False, **more: Any) -> bytes:
+    def encode(self, more_tensors: dict[str, Tensor] | None = None, **more: Any) -> bytes:
         """The content of a weights file. With more in it, such as a checkpoint's state, it still is one."""
         tensors = {PREFIX + name: tensor for name, tensor in self.tensors.items()} | (more_tensors or {})
         description = {"model": self.config.model_dump(mode="json"), "test_shape": self.test_shape, **more}
         description |= {"needs_segments": self.segmenter} if self.config.needs_segments else {}
-        return encode_tensors(tensors, description, checksum)
+        return encode_tensors(tensors, description)
 
     @classmethod
     def decoded(cls, tensors: dict[str, Tensor], description: dict[str, Any], source: str) -> "Weights":

@@ -1,4 +1,5 @@
 import collections
+import itertools
 import json
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from tacitflow.formats.tensor_files import DamagedFile, decode_tensors
 from tacitflow.models.network import get_model
 from tacitflow.models.pwclite import PWCLiteConfig
 from tacitflow.models.weights import Weights, read_weights
@@ -27,6 +29,24 @@ def test_weights_name_their_architecture_and_size(weights, tmp_path):
     opened = read_weights(str(tmp_path / "w.safetensors"))
     assert (opened.config, opened.test_shape) == (CONFIG, (64, 128))
     assert_identical(opened.build().state_dict(), weights.tensors)
+
+
+def test_no_flipped_byte_goes_unnoticed():
+    content = bytearray(Weights(CONFIG, {"a": torch.ones(3), "b": torch.arange(2)}, (64, 128)).encode(step=5))
+    assert decode_tensors(bytes(content), "w")[1]["step"] == 5
+    for place, bits in itertools.product(range(len(content)), (1, 2, 4, 8, 16, 32, 64, 128, 255)):
+        content[place] ^= bits
+        with pytest.raises(DamagedFile, match="damaged"):
+            decode_tensors(bytes(content), "w")
+        content[place] ^= bits
+
+
+def test_the_built_in_weights_have_a_checksum(tmp_path):
+    content = bytearray(Path(read_weights("builtin").source).read_bytes())
+    content[len(content) // 2] ^= 1
+    (tmp_path / "w").write_bytes(content)
+    with pytest.raises(InputError, match="does not match its checksum"):
+        read_weights(str(tmp_path / "w"))
 
 
 def test_another_architecture_is_an_error_and_loads_nothing(weights):

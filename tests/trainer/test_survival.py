@@ -162,9 +162,9 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tiny, command, damage)
 
 def test_no_flipped_bit_changes_a_checkpoint_unnoticed(tiny):
     url = RunFolder(str(tiny("--set", "train.epoch_num=1").folder)).checkpoint_url(3)
-    content, key = bytearray(storage.read(url)), range(*(at := storage.read(url).index(b"sha256"), at + 6))
+    content = bytearray(storage.read(url))
     assert read_checkpoint(url).state.step == 3
-    for place in sorted(set(range(len(content))) - set(key)):  # without its key, the checksum is not looked for
+    for place in range(len(content)):
         content[place] ^= 1 << place % 8
         with pytest.raises(DamagedFile):
             decode_tensors(bytes(content), url)

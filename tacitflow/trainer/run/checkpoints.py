@@ -44,7 +44,7 @@ class Checkpoint:
         parts = {"optimizer.": self.optimizer, "average.": self.average}
         parts |= {f"methods.{name}.": state for name, state in self.methods.items()}
         more = {prefix + key: value for prefix, part in parts.items() for key, value in part.items()}
-        return self.weights.encode(more, run=asdict(self.state), checksum=True)
+        return self.weights.encode(more, run=asdict(self.state))
 
 
 def read_checkpoint(url: str) -> Checkpoint:
