@@ -20,6 +20,7 @@ FOLDER = Path(__file__).parent
 FLAGS = ("-O3", "-march=native", "-fopenmp", "-fno-math-errno", "-ffp-contract=fast", "-fPIC")
 WIDEST_VECTOR = 16  # floats
 LARGE = 1 << 18  # floats
+CHECKSUM_BYTES = 32
 
 _NUMBERS: dict[type, Any] = {int: ctypes.c_long, bool: ctypes.c_long, float: ctypes.c_float}
 
@@ -45,13 +46,21 @@ def _build(compiler: list[str]) -> Path:
     texts = [path.read_bytes() for path in sorted(FOLDER.glob("*.[ch]"))]
     name = hashlib.sha256(b"".join([shlex.join(compiler).encode(), macros, *texts])).hexdigest()[:24]
     target = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tacitflow", "kernels", f"{name}.so")
-    if not target.exists():
+    if not _is_whole(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             built = Path(folder, target.name)
             subprocess.run([*compiler, "-shared", *sources, "-o", built, "-lm"], capture_output=True, check=True)
+            code = built.read_bytes()
+            built.write_bytes(code + hashlib.sha256(code).digest())  # the loader ignores what follows the code
             built.replace(target)
     return target
+
+
+def _is_whole(path: Path) -> bool:
+    """Loading a damaged library would end the process."""
+    content = path.read_bytes() if path.exists() else b""
+    return content[-CHECKSUM_BYTES:] == hashlib.sha256(content[:-CHECKSUM_BYTES]).digest()
 
 
 def ask(name: str, *numbers: int) -> int:
