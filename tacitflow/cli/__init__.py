@@ -4,6 +4,9 @@ import os
 import sys
 from collections.abc import Sequence
 
+import cv2
+import torch
+
 from tacitflow.cli import evaluate, export, fit, predict, report, segment, submit, train
 from tacitflow.utils.console import show_log
 from tacitflow.utils.errors import CommandError, InputError, Interrupted, suggest
@@ -12,6 +15,9 @@ COMMANDS = {
     command.__name__.rpartition(".")[2]: command.run
     for command in (train, fit, predict, evaluate, report, export, submit, segment)
 }
+OUT_OF_MEMORY = (
+    "There is not enough memory for frames of this size; crop them, scale them down, or train with a smaller batch."
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -31,3 +37,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
+    except (MemoryError, RuntimeError, cv2.error) as error:
+        if not _is_out_of_memory(error):
+            raise
+        print(f"error: {OUT_OF_MEMORY}", file=sys.stderr)
+        sys.exit(InputError.exit_code)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """On a CPU, torch and OpenCV have no class of error for it."""
+    words = ("can't allocate memory", "bad_alloc", "Insufficient memory", "MPS backend out of memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(each in str(error) for each in words)
