@@ -1,5 +1,7 @@
 """Footage with known motion, written as people save it."""
 
+from fractions import Fraction
+
 import av
 import cv2
 import numpy as np
@@ -27,18 +29,25 @@ def write_frames(folder, frames, names="f{}.png"):
     return folder
 
 
-def write_video(path, frames, codec="ffv1", pixels="bgr0", rate=10, rotation=0, **options):
-    """Lossless by default. `rotation` is what a player must turn the picture by, anticlockwise."""
-    with av.open(str(path), "w") as container:
+def write_video(path, frames, codec="ffv1", pixels="bgr0", rate=10, rotation=0, mirror=False, times=(), **options):
+    """Lossless by default. `rotation` is what a player must turn the picture by, anticlockwise, before it
+    mirrors it. `times` are in seconds."""
+    flags = {"movflags": options.pop("movflags")} if "movflags" in options else {}
+    with av.open(str(path), "w", options=flags) as container:
         stream = container.add_stream(codec, rate, options)
         encoder = stream.codec_context
         encoder.height, encoder.width, encoder.pix_fmt = *frames[0].shape[:2], pixels
         container.metadata["title"], stream.metadata["title"] = "title of the file", "title of the stream"
-        if rotation:
-            stream.set_display_rotation(rotation)
-        for frame in frames:
-            layout = "gray16le" if frame.ndim == 2 else "rgb24"
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format=layout)))
+        if rotation or mirror:
+            stream.set_display_rotation(rotation, hflip=mirror)
+        if len(times):
+            encoder.time_base = Fraction(1, 90_000)
+        for place, frame in enumerate(frames):
+            stored = "rgb24" if frame.ndim == 3 else "gray" if frame.itemsize == 1 else "gray16le"
+            picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), format=stored)
+            if len(times):
+                picture.pts, picture.time_base = round(90_000 * times[place]), encoder.time_base
+            container.mux(stream.encode(picture))
         container.mux(stream.encode())
     return path
 

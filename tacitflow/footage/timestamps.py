@@ -33,8 +33,8 @@ def find_timing(
     steps = np.diff(ticks)[within]
     times = None
     for period in _periods(steps, tick, rates):
-        numbers = np.rint(ticks / period)
-        if np.ptp(ticks - numbers * period) < 1 - 1e-6 and np.diff(numbers).min() > 0:
+        numbers = np.rint(ticks / float(period))
+        if np.ptp(ticks - numbers * float(period)) < 1 - 1e-6 and np.diff(numbers).min() > 0:
             if (np.diff(numbers)[within] == 1).all():
                 return Timing(float(period * tick))
             times = numbers * float(period * tick) if times is None else times
@@ -44,15 +44,20 @@ def find_timing(
     return Timing(float(np.median(np.diff(times)[within])), times)
 
 
-def _periods(steps: np.ndarray, tick: Fraction, rates: Sequence[Fraction]) -> Iterator[float]:
+def _periods(steps: np.ndarray, tick: Fraction, rates: Sequence[Fraction]) -> Iterator[Fraction]:
     """The ticks between frames at each rate that the camera may have run at."""
     measured = 1 / float(steps[steps <= steps.min() + 1].mean() * tick)
-    usual = [Fraction(round(measured)), round(measured / NTSC) * NTSC]
-    for rate in filter(None, [*sorted(rates, key=lambda rate: rate.denominator), *usual]):
+    # Matroska states a frame's length in whole nanoseconds, so its rates are a little off.
+    stated = [next((near for near in _usual(rate) if abs(near / rate - 1) < 1e-5), rate) for rate in rates]
+    for rate in filter(None, [*sorted(stated, key=lambda rate: rate.denominator), *_usual(measured)]):
         period = 1 / (rate * tick)
         # Where a tick is about a frame long, a step of one more tick is a dropped frame, not rounding.
         if period >= 3 or period.denominator == 1 or (tick <= MILLISECOND and period > 1.5):
-            yield float(period)
+            yield period
+
+
+def _usual(rate: float | Fraction) -> tuple[Fraction, Fraction]:
+    return Fraction(round(rate)), round(rate / NTSC) * NTSC
 
 
 def _is_straight(ticks: np.ndarray) -> bool:

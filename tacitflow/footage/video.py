@@ -15,7 +15,16 @@ from tacitflow import storage
 from tacitflow.footage.clip import Calibration, Clip
 from tacitflow.footage.planes import Planes
 from tacitflow.footage.timestamps import Timing, find_timing
-from tacitflow.footage.video_files import GAP, decoded, is_raw, open_video, scan_video, use_threads, whole_packets
+from tacitflow.footage.video_files import (
+    GAP,
+    decoded,
+    is_raw,
+    naming_huge_frames,
+    open_video,
+    scan_video,
+    use_threads,
+    whole_packets,
+)
 from tacitflow.footage.video_pixels import display_matrix, is_yuv, to_pixels, upright
 from tacitflow.formats.frames import show_size
 from tacitflow.utils.errors import InputError
@@ -39,7 +48,8 @@ class Video(Clip):
 
     def __init__(self, url: str, planes: Planes, check: bool = True) -> None:
         self.url, self.name, self._planes = url, storage.stem(url), planes
-        with open_video(url) as (container, stream):
+        with naming_huge_frames(url), open_video(url) as (container, stream):
+            use_threads(stream, False)
             stated = [Fraction(rate) for rate in (stream.average_rate, stream.guessed_rate) if rate]
             raw = is_raw(container)
             tick = Fraction(stream.time_base or 1)
@@ -63,6 +73,11 @@ class Video(Clip):
         self.rate = 1 / interval if interval else float(stated[-1]) if stated else None
         if found.stamps is not None and stamps is not None and interval and self._timing.seconds is None:
             self._numbers = np.rint((stamps - found.stamps[0]) * float(tick / interval)).astype(int)  # lost ones too
+        self._moments = self._numbers.copy()
+        if (seconds := self._timing.seconds) is not None:
+            for place in np.flatnonzero(np.isin(self._numbers[1:], found.dropped)) + 1:
+                counted = self._numbers[place] - self._numbers[place - 1]
+                self._moments[place:] += max(round((seconds[place] - seconds[place - 1]) / interval) - counted, 0)
         self._warn_of_damage()
 
     def _find_breaks(self) -> list[int]:
@@ -96,6 +111,12 @@ class Video(Clip):
             )
         elif found.cut_off:
             log.warning("%s is cut off: read %s.", self.url, count)
+        elif found.dropped:
+            log.warning(
+                "%s lacks frames in %s, first before frame %d; a pair across such a gap has its own, longer interval. "
+                "If they were lost after encoding, the picture may be distorted up to the next key frame.",
+                *(self.url, f"{len(found.dropped):,} place{'s' * (len(found.dropped) > 1)}", found.dropped[0]),
+            )
         if found.resized:
             number, before, after_size = found.resized
             log.warning(
@@ -116,7 +137,7 @@ class Video(Clip):
         return super().where(self._numbers[place])
 
     def moment(self, place: int) -> float:
-        return int(self._numbers[place])
+        return int(self._moments[place])
 
     def seconds(self, place: int) -> float | None:
         return None if self._timing.seconds is None else float(self._timing.seconds[place])

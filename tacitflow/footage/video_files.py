@@ -1,5 +1,6 @@
 """Opening a video file, and finding which of its frames are sound."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -19,7 +20,12 @@ from tacitflow.utils.errors import InputError
 # In these containers, a packet's time is that of its frame, whatever the order of decoding.
 TIMED_FORMATS = {"mov", "matroska", "mpegts", "flv"}
 TS_PACKET_SIZES = (188, 192, 204)
+AVI_CHUNK_HEADER = 8  # bytes
 GAP = 1.5  # times the steps on both sides
+RARE = 0.2  # gaps for each frame
+# Decoders that conceal damage and tell of it only in their log, and what they say.
+CONCEALING = ("ffv1", "mjpeg")
+COMPLAINTS = ("Frame num gap", "slice CRC mismatch", "bytestream end mismatch", "error y=", "error count")
 # Cameras write tags that are not UTF-8. PyAV 19 accepts them and has no such argument, but it needs Python 3.12.
 ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
@@ -42,6 +48,18 @@ def open_video(url: str) -> Iterator[tuple[InputContainer, VideoStream]]:
             yield container, stream
     except (av.FFmpegError, OSError) as error:
         raise InputError(f"{url} is cut off or is not a video.") from error
+
+
+@contextmanager
+def naming_huge_frames(url: str) -> Iterator[None]:
+    """FFmpeg refuses them before it allocates anything, but gives the reason only in its log."""
+    with _logs(av.logging.ERROR) as logs:
+        try:
+            yield
+        except InputError:
+            for width, height in re.findall(r"Picture size (\d+)x(\d+) is invalid", str(logs)):
+                check_frame_size((int(height), int(width)), url)
+            raise
 
 
 def is_raw(container: InputContainer) -> bool:
@@ -72,6 +90,7 @@ class Contents:
     seekable: bool  # the stamps are those that the decoded frames carry
     cut_off: bool
     damaged: bool
+    dropped: list[int]  # the frames that follow a gap in time
     checked: bool  # every frame was decoded
     resized: tuple[int, Size, Size] | None = None  # the first frame of another size than the one before it
 
@@ -82,8 +101,9 @@ def scan_video(url: str, check: bool) -> Contents:
         kind, raw = container.format.name.split(",")[0], is_raw(container)
         timed = not raw and (kind in TIMED_FORMATS or not stream.codec_context.has_b_frames)
         packets, broken, ends_early = _demux(container, stream, kind)
+        careful = raw or stream.codec_context.name in CONCEALING
     # The Matroska demuxer tells of a cut-off or damaged stretch only in its log.
-    skipped = kind == "matroska" and any(name.startswith(kind) for _, name, _ in logs)
+    said = [message for _, name, message in logs if name.startswith("matroska")]
     if not packets:
         raise InputError(f"{url} is cut off before its first frame.")
     stamps = [packet.pts for packet in packets]
@@ -92,14 +112,14 @@ def scan_video(url: str, check: bool) -> Contents:
     order.sort(key=lambda number: stamps[number] or 0)
     slots = [packet.pts if timed else packet.dts for packet in packets]
     gaps = _after_gaps(sorted(slot for slot in slots if slot is not None))
-    if skipped:
+    if any("prematurely" not in message for message in said):
         broken |= {number for number, slot in enumerate(slots) if slot in gaps}
-        ends_early |= not broken or any("prematurely" in message for _, _, message in logs)
+    ends_early |= any(not broken or "prematurely" in message for message in said)
     doubt = bool(broken or ends_early or gaps)
     checked, resized = check or doubt or not timed or order[:1] != [0] or not packets[0].key, None
     if checked:
-        order, failed, resized = _decode_all(url, careful=doubt)
-        if failed and not doubt:
+        order, failed, resized = _decode_all(url, careful or doubt)
+        if failed and not (careful or doubt):
             order, failed, resized = _decode_all(url, careful=True)
         broken |= failed
     sound = _sound(packets, order, broken)
@@ -110,33 +130,41 @@ def scan_video(url: str, check: bool) -> Contents:
     else:  # an AVI file has a slot for each frame, dropped ones included
         times = np.array(slots if kind == "avi" and None not in slots and len(slots) == len(order) else [])
     usable = len(times) > 0 and bool((np.diff(times) > 0).all())
+    dropped = np.flatnonzero(np.isin(times, list(_after_gaps(times.tolist())))).tolist() if usable else []
+    if len(dropped) > RARE * len(order):  # it is the camera's rhythm, as with double frames
+        dropped = []
     first_key = next((number for number, packet in enumerate(packets) if packet.key), 0)
     last = len(packets) - 1 - (kind == "mpegts")
     damaged = any(first_key <= number < last for number in broken)
     cut_off = ends_early or any(number >= last for number in broken)
-    return Contents(sound, times if usable else None, timed and usable, cut_off, damaged, checked, resized)
+    return Contents(sound, times if usable else None, timed and usable, cut_off, damaged, dropped, checked, resized)
 
 
 def _demux(container: InputContainer, stream: VideoStream, kind: str) -> tuple[list[Packet], set[int], bool]:
     """The packets, the numbers of those that are incomplete, and whether the file ends before its time."""
     packets: list[Packet] = []
-    broken, ends_early, length = set(), False, 0
+    broken, ends_early = set(), False
+    indexed = {entry.pos: place for place, entry in enumerate(stream.index_entries)} if kind == "avi" else {}
+    skipped = 0
     try:
         for packet in container.demux(stream):
             if packet.size:
+                # An AVI file's frames are timed by counting, so only its index shows that one was skipped.
+                if (place := indexed.get((packet.pos or 0) - AVI_CHUNK_HEADER, 0)) > len(packets) + skipped:
+                    broken.add(len(packets))
+                    skipped = place - len(packets)
                 if packet.is_corrupt:  # of a transport stream, the parser marks the packet before the damaged one
                     broken |= {len(packets), len(packets) + (kind == "mpegts")}
                 packets.append(Packet(packet.pts, packet.dts, packet.is_keyframe, not packet.is_discard))
-                length = max(length, packet.duration or 0)
     except av.InvalidDataError:
         ends_early = True
     if packets and kind == "mpegts" and all((container.size or 0) % size for size in TS_PACKET_SIZES):
         broken.add(len(packets) - 1)
     if packets and kind == "avi":
-        ends_early |= stream.frames > (packets[-1].dts or 0) + 2 * length
-    if packets and kind == "mov":
-        end = max(packet.pts or 0 for packet in packets) + 1.5 * length - (stream.start_time or 0)
-        ends_early |= stream.frames > len(packets) and (stream.duration or 0) > end
+        slots = [packet.dts or 0 for packet in packets]
+        ends_early |= stream.frames > slots[-1] + (2 + skipped) * int(max(np.diff(slots), default=1))
+    if kind == "mov":
+        ends_early |= sum(entry.size > 0 for entry in stream.index_entries) > len(packets)
     return packets, broken, ends_early
 
 
@@ -163,8 +191,9 @@ def _decode_all(url: str, careful: bool) -> tuple[list[int], set[int], tuple[int
             except av.FFmpegError:
                 failed.add(number)
                 continue
-            if any(message.startswith("Frame num gap") for _, _, message in logs) and not packet.is_keyframe:
-                failed.add(number)  # H.264 makes up a lost reference frame, and says so only in its log
+            complaints = COMPLAINTS[packet.is_keyframe :]  # an H.264 key frame needs none of the frames before it
+            if any(message.startswith(complaints) for _, _, message in logs):
+                failed.add(number)
             for frame in frames:
                 if frame.is_corrupt:
                     failed.add(frame.pts or 0)

@@ -10,6 +10,8 @@ import cv2
 import numpy as np
 
 from tacitflow import storage
+from tacitflow.formats.frames import check_frame_size
+from tacitflow.formats.image_headers import read_header
 from tacitflow.storage import read_cache
 from tacitflow.utils.errors import InputError
 
@@ -25,6 +27,8 @@ KITTI_ZERO = 32768
 def read_flow(url: str) -> np.ndarray:
     suffix = _suffix(url)
     content = read_cache.read(url)
+    if suffix == ".png" and content.startswith(b"\x89PNG"):
+        check_frame_size(read_header(content, url).size, url)
     try:
         flow = _DECODERS[suffix](content).astype(np.float32)
     except (ValueError, EOFError, struct.error, cv2.error) as error:

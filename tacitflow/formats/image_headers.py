@@ -2,8 +2,8 @@
 
 import io
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,14 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from tacitflow.utils.errors import InputError
 
-READERS = (JpegImageFile, PngImageFile, PpmImageFile, BmpImageFile, WebPImageFile, GifImageFile)
+READERS: dict[bytes, Callable[[io.BytesIO], ImageFile.ImageFile]] = {
+    b"\xff\xd8": JpegImageFile,
+    b"\x89PNG": PngImageFile,
+    b"P": PpmImageFile,
+    b"BM": BmpImageFile,
+    b"RIFF": WebPImageFile,
+    b"GIF8": GifImageFile,
+}
 GREY_MODES = ("1", "L", "LA", "I", "I;16", "F")
 # What Pillow and tifffile raise for a damaged file.
 DAMAGE = (OSError, SyntaxError, ValueError, EOFError, IndexError, struct.error, tifffile.TiffFileError)
@@ -53,8 +60,8 @@ def read_header(content: bytes, url: str) -> Header:
 
 def open_image(content: bytes) -> ImageFile.ImageFile:
     """As `Image.open`, whose limit on size is below ours and can only be raised for the whole process."""
-    for reader in READERS:
-        with suppress(SyntaxError):  # not of that format
+    for start, reader in READERS.items():
+        if content.startswith(start):
             return reader(io.BytesIO(content))
     raise ValueError("unknown format")
 

@@ -1,9 +1,13 @@
+import struct
+
 import av
 import numpy as np
 import pytest
 
 from tacitflow.utils.errors import InputError
 from tests.clips import all_frames, clips_of, panning, write_mp4, write_video
+
+FRAMES = panning(3, (32, 48))
 
 
 def test_a_lossless_video_gives_its_frames_in_rgb(tmp_path):
@@ -32,11 +36,12 @@ def test_seeking_finds_the_frames_that_playing_does(tmp_path, name, codec):
         np.testing.assert_array_equal(np.stack(list(clip.read(places))), played[places])
 
 
-@pytest.mark.parametrize("turns", [1, 2, 3])
-def test_a_phone_video_is_turned_upright(tmp_path, turns):
-    frames = panning(2)
-    stored = np.rot90(frames, -turns, axes=(1, 2))
-    (clip,) = clips_of(write_video(tmp_path / "phone.mov", stored, "libx264rgb", "rgb24", rotation=90 * turns, qp="0"))
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("turns", [0, 1, 2, 3])
+def test_a_phone_video_is_turned_and_mirrored_as_a_player_does(tmp_path, turns, mirror):
+    frames = FRAMES[:2]
+    stored = np.rot90(frames[:, :, ::-1] if mirror else frames, -turns, axes=(1, 2))
+    (clip,) = clips_of(write_video(tmp_path / "phone.mov", stored, "png", "rgb24", rotation=90 * turns, mirror=mirror))
     np.testing.assert_array_equal(all_frames(clip), frames)
 
 
@@ -94,6 +99,84 @@ def test_a_broken_video_is_named(tmp_path, damage):
     (tmp_path / "broken.mp4").write_bytes(content)
     with pytest.raises(InputError, match=r"broken\.mp4 is cut off"):
         clips_of(tmp_path / "broken.mp4")
+
+
+def write_planes(path, planes, pixels, **options):
+    """Two frames that store exactly these H x W planes."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("ffv1", 10, options)
+        stream.height, stream.width, stream.pix_fmt = *planes[0].shape, pixels
+        for _ in range(2):
+            frame = av.VideoFrame(stream.width, stream.height, pixels)
+            for plane, values in zip(frame.planes, planes, strict=True):
+                plane.update(np.pad(values, ((0, 0), (0, plane.line_size // values.itemsize - stream.width))))
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+@pytest.mark.parametrize(("pixels", "bits"), [("yuv444p", 8), ("yuv444p10le", 10)])
+@pytest.mark.parametrize("span", ["pc", "tv"])
+def test_ycgco_is_decoded(tmp_path, pixels, bits, span):
+    levels = FRAMES[0] / 255 * (2**bits - 1) if span == "pc" else (16 + FRAMES[0] / 255 * 219) * 2 ** (bits - 8)
+    stored = levels @ np.array([[1, -1, 2], [2, 2, 0], [1, -1, -2]]) / 4 + np.array([0, 1, 1]) * 2 ** (bits - 1)
+    planes = stored.round().clip(0, 2**bits - 1).astype("u1" if bits == 8 else "u2").transpose(2, 0, 1).copy()
+    (clip,) = clips_of(write_planes(tmp_path / "a.mkv", planes, pixels, colorspace="ycgco", color_range=span))
+    assert np.abs(all_frames(clip) / (1 if bits == 8 else 257) - FRAMES[0]).max() <= 2
+
+
+def test_a_colour_space_that_cannot_be_converted_is_named(tmp_path):
+    path = write_planes(tmp_path / "a.mkv", FRAMES[0].transpose(2, 0, 1).copy(), "yuv444p", colorspace="ictcp")
+    with pytest.raises(InputError, match=r"a\.mkv is in a colour space"):
+        clips_of(path)
+
+
+def test_a_channel_is_picked_and_flags_that_cannot_apply_are_refused(tmp_path):
+    colour, grey = (
+        write_video(tmp_path / "a.mkv", FRAMES),
+        write_video(tmp_path / "b.mkv", FRAMES[..., 0], pixels="gray"),
+    )
+    np.testing.assert_array_equal(all_frames(clips_of(colour, channel=2)[0]), FRAMES[..., 2])
+    for path, flags, complaint in [
+        (grey, {"channel": 0}, "is grey"),
+        (colour, {"channel": 3}, "from 0 to 2"),
+        (colour, {"z": 0}, "--z is for stacks"),
+        (colour, {"axes": "TYX"}, "--axes is for stacks"),
+        (grey, {"nodata": -9999}, "from 0 to 255"),
+    ]:
+        with pytest.raises(InputError, match=complaint):
+            clips_of(path, **flags)
+
+
+@pytest.mark.parametrize(("pixels", "value"), [("gray", 200), ("gray10le", 1000), ("gray12le", 4095), ("gray16le", 9)])
+def test_nodata_is_the_stored_value(tmp_path, pixels, value):
+    stored = (value - np.arange(16 * 16).reshape(16, 16) % 3).astype("u1" if pixels == "gray" else "u2")
+    (clip,) = clips_of(write_planes(tmp_path / "a.mkv", [stored], pixels), nodata=value)
+    np.testing.assert_array_equal(np.isnan(all_frames(clip)[0]), stored == value)
+
+
+@pytest.mark.parametrize(
+    ("options", "warning"),
+    [({}, None), ({"aspect": "4/3"}, "1.33 times as wide as high"), ({"flags": "+ildct"}, "is interlaced")],
+)
+def test_what_distorts_speeds_is_warned_of(tmp_path, caplog, options, warning):
+    clips_of(write_mp4(tmp_path / "a.mp4", FRAMES, **options))
+    assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.avi", "mjpeg"), ("a.mkv", "ffv1"), ("a.y4m", "")])
+def test_a_huge_frame_is_refused_from_the_header(tmp_path, name, codec):
+    path, frames = tmp_path / name, np.zeros((2, 258, 258, 3), np.uint8)
+    if codec:
+        content = write_video(path, frames, codec, "yuvj420p" if codec == "mjpeg" else "yuv420p").read_bytes()
+        for layout, before in [("<II", ()), (">HH", ()), (">BBHBBH", (0xB0, 0x82, 0xBA, 0x82))]:
+            sizes = ((*before[:2], side, *before[2:], side) for side in (258, 20_000))
+            content = content.replace(*(struct.pack(layout, *each) for each in sizes))
+    else:
+        content = b"YUV4MPEG2 W20000 H20000 F25:1 Ip A1:1 C420\nFRAME\n" + bytes(1000)
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="20000 x 20000 px, over the limit"):
+        clips_of(path)
 
 
 def test_real_videos_open(real_data):

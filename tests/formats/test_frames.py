@@ -1,9 +1,12 @@
+import struct
+
 import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
-from tacitflow.formats.frames import as_frames, read_frames
+from tacitflow.formats.frames import as_frames, check_frame_size, read_frames
+from tacitflow.formats.image_headers import read_header
 from tacitflow.utils.errors import InputError
 from tests.support import write_frame
 
@@ -47,6 +50,25 @@ def test_arrays_of_any_type_give_the_same_frame(dtype):
 def test_arrays_that_would_give_nonsense_are_refused(frame):
     with pytest.raises(InputError, match="the first frame"):
         as_frames(frame, frame)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.ppm", "a.bmp", "a.tif", "a.gif"])
+def test_a_huge_frame_is_refused_from_the_header(tmp_path, name):
+    path = tmp_path / name
+    Image.new("RGB", (258, 258)).save(path)
+    content = path.read_bytes().replace(b"258 258", b"20000 20000")
+    sides = (side.to_bytes(2, "big" if name in ("a.jpg", "a.png") else "little") for side in (258, 20_000))
+    path.write_bytes(content[:200].replace(*sides) + content[200:])
+    with pytest.raises(InputError, match=f"{name} declares a frame of 20000 x 20000 px, over the limit"):
+        read_frames(str(path), str(path))
+
+
+def test_the_largest_cameras_are_within_the_limit(tmp_path):
+    Image.new("L", (258, 258)).save(tmp_path / "a.jpg")
+    content = (tmp_path / "a.jpg").read_bytes().replace(struct.pack(">HH", 258, 258), struct.pack(">HH", 12600, 19568))
+    size = read_header(content, "a.jpg").size
+    check_frame_size(size, "a.jpg")
+    assert size == (12600, 19568)
 
 
 def test_frames_of_two_sizes_are_named(tmp_path):
