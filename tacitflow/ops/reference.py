@@ -3,11 +3,22 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
+
 _plain = False
 
 
 def reference_selected() -> bool:
     return _plain
+
+
+def is_traced() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def plain_form_wanted() -> bool:
+    """A compiler fuses the plain form by itself, so it needs no form that only saves calls."""
+    return _plain or is_traced()
 
 
 @contextmanager

@@ -125,7 +125,7 @@ class Stepper:
         """One large pair keeps a CPU's cores busy, so more at a time would only take more memory."""
         large = batch.first.shape[2:].numel() >= PIXELS_A_THREAD * max(torch.get_num_threads(), 4)
         coupled = any(isinstance(layer, BATCH_NORMS) for layer in self.layout.model.modules())
-        talks = self.layout.sharded or self.ranks.tensor > 1  # in every pass
+        talks = self.layout.divides  # in every pass
         return len(batch.slots) if batch.first.is_cpu and large and not (plain or coupled or talks) else 1
 
     def _report(self, outcome: Outcome, figures: Tensor, grad_norm: float, batch: Batch) -> StepReport:

@@ -10,6 +10,7 @@ from tacitflow.models.smoother import Smoother
 from tacitflow.models.tacit.network import Parts, Tacit, TacitConfig
 from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, FilterBank, Level
 from tacitflow.models.tacit.presets import PRESETS, Preset
+from tacitflow.ops.constants import constant
 from tacitflow.ops.distances.census import to_grey
 from tacitflow.ops.image.filters import box_mean, double, local_mean, pad_to_even
 from tacitflow.ops.image.layout import channels_last, swap
@@ -80,7 +81,7 @@ class Matcher(nn.Module):
         look = look + level.context[:, :4]
         around = neighbours(torch.cat([flow, trust, look], 1), [each.near for each in self.AROUND])
         near, far = around[:, :, 5:9], around[:, :, 9:]
-        onward = near + (near - far) * flow.new_tensor([0.6, 0.6, -0.5, -0.5, -0.5, -0.5, -0.5]).view(1, 7, 1, 1, 1)
+        onward = near + (near - far) * constant((0.6, 0.6, -0.5, -0.5, -0.5, -0.5, -0.5), flow).view(1, 7, 1, 1, 1)
         flows, trusts, looks = torch.cat([around, onward], dim=2).split((2, 1, 4), dim=1)
         unlike = (looks - look[:, :, None]).square().sum(1)
         tests = box_mean(match_along(level.probes, level.other_probes, flow, [*self.AROUND, *carried_on(3, 8)]), 3)

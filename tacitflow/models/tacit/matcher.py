@@ -69,8 +69,8 @@ class Matcher(nn.Module):
         head, hidden = self.decoder([costs, level.context, state, clues])
 
         gate, leaps, residual, logits, tested, trust, look = head.split(self.HEAD, dim=1)
-        step = 2 * gate.sigmoid() * step + residual
-        flow = flow + step.lerp(leap.to(step.dtype), leaps.sigmoid() * (lead[:, :1] > 0))
+        step = residual.add(gate.sigmoid() * step, alpha=2)
+        flow = flow + (step.lerp(leap.to(step.dtype), leaps.sigmoid() * (lead[:, :1] > 0)) if wide else step)
         tests = box_mean(match_along(level.probes, level.other_probes, flow, self.CANDIDATES), 3)
         logits = torch.addcmul(logits, 4 * F.softplus(tested), tests)
         flow = choose(flow, 2 * logits, 2 * trust, look + level.context[:, :4], self.CANDIDATES)

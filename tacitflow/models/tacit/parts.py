@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from tacitflow.ops.constants import made_once
 from tacitflow.ops.image.filters import filter_and_halve
-from tacitflow.ops.image.warp import full_precision
+from tacitflow.ops.image.warp import full_precision, no_autocast
 from tacitflow.ops.layers.convolution import Residual, mix_channels
 
 FEATURES = 16
@@ -38,10 +39,17 @@ class FilterBank(nn.Module):
         self.weight = nn.Parameter(grey[:, None] / colours + 0.02 * torch.randn(count, colours, 6, 6))
 
     def kernels(self) -> Tensor:
-        return (self.weight - self.weight.mean(dim=(2, 3), keepdim=True)) / 2
+        """Half of each filter less its mean, as one product."""
+        with no_autocast(self.weight):
+            return (self.weight.reshape(-1, 36) @ _centring(self.weight.dtype, self.weight.device)).view_as(self.weight)
 
     def forward(self, image: Tensor) -> Tensor:
         return filter_and_halve(image, self.kernels())
+
+
+@made_once(4)
+def _centring(dtype: torch.dtype, device: torch.device) -> Tensor:
+    return (torch.eye(36, dtype=dtype, device=device) - 1 / 36) / 2
 
 
 class Decoder(nn.Module):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from tacitflow.models.tacit.matcher import FAINT, Matcher
 from tacitflow.models.tacit.parts import FEATURES, Decoder, FilterBank, squash
 from tacitflow.models.tacit.presets import Preset
+from tacitflow.ops.constants import constant
 from tacitflow.ops.distances.census import LUMA
 from tacitflow.ops.image.filters import box_mean, double, local_mean
 from tacitflow.ops.image.layout import swap
@@ -71,5 +72,5 @@ class Refiner(nn.Module):
 
 def _constancy(frames: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
     with no_autocast(flow):
-        grey = mix_channels([frames.to(flow.dtype)], flow.new_tensor([LUMA]), flow.new_zeros(1), planar=True)
+        grey = mix_channels([frames.to(flow.dtype)], constant((LUMA,), flow), constant((0,), flow), planar=True)
     return constancy(grey[: len(flow)], swap(grey, len(flow)), flow)

@@ -4,17 +4,12 @@ import torch
 from torch import Tensor
 
 from tacitflow.ops.cpu.build import library
-from tacitflow.ops.reference import reference_selected
+from tacitflow.ops.reference import plain_form_wanted
 
 
 def takes(*tensors: Tensor) -> bool:
     """Whether the kernels may work on these. A compiler or a tracer could not see into them."""
-    if (
-        reference_selected()
-        or torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or torch.is_autocast_enabled("cpu")
-    ):
+    if plain_form_wanted() or torch.is_autocast_enabled("cpu"):
         return False
     fitting = all(each.is_cpu and each.dtype == torch.float32 and each.numel() for each in tensors)
     return fitting and not isinstance(library(), str)

@@ -33,7 +33,7 @@ class Peak(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, scores: Tensor, table: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:
         scores, (batch, places, height, width) = channels_last(scores), scores.shape
-        table, moments = F.pad(table, (0, MOST_PLACES - places)), new_floats(batch, 6, height, width)
+        table, moments = F.pad(table[:3], (0, MOST_PLACES - places)), new_floats(batch, 6, height, width)
         table[0, places:] = -1e30
         ctx.numbers = batch, height * width, places, float(sharpness)
         run("peak", scores, table, moments, *ctx.numbers)

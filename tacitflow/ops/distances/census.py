@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from tacitflow.ops import cpu, gpu
+from tacitflow.ops.constants import constant
 from tacitflow.ops.cpu.matching import Census
 from tacitflow.ops.image.warp import full_precision
 from tacitflow.ops.reference import reference_selected
@@ -24,8 +25,7 @@ def to_grey(image: Tensor) -> Tensor:
     """... x 3 x H x W RGB, or grey already, to ... x 1 x H x W."""
     if image.shape[-3] == 1:
         return image
-    red, green, blue = image.split(1, dim=-3)
-    return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
+    return (image * constant(LUMA, image).view(3, 1, 1)).sum(-3, keepdim=True)
 
 
 def census_distance(first: Tensor, second: Tensor, radius: int = 1) -> Tensor:
@@ -67,8 +67,8 @@ class _SharedCensus(torch.autograd.Function):
         for here, there in _neighbours(first, radius):
             error = _soft_sign(first, here, there)[0].sub_(_soft_sign(second, here, there)[0]).square_()
             error /= error + HAMMING_SOFTNESS
-            total[here] += error
-            total[there] += error
+            total[here].add_(error)
+            total[there].add_(error)
         return total.div_((2 * radius + 1) ** 2)
 
     @staticmethod

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.ops import cpu
+from tacitflow.ops.constants import made_once
 from tacitflow.ops.cpu import box, filters
 from tacitflow.ops.cpu.filters import MOST_FILTERS, Filter
+from tacitflow.ops.image.warp import full_precision, no_autocast
 
 
 def box_mean(image: Tensor, side: int) -> Tensor:
@@ -16,15 +19,27 @@ def box_mean(image: Tensor, side: int) -> Tensor:
 
 
 def local_mean(image: Tensor, side: int) -> Tensor:
-    """The same, with the border repeated."""
+    """The same, with the border repeated. It is never in half precision, which cannot tell a flow from its mean."""
     if _suits_kernel(image):
         return box.box_mean(image, side, repeats=True)
-    return _box_by_convolution(F.pad(image, [side // 2] * 4, mode="replicate"), side, 0)
+    with no_autocast(image):
+        return _box_by_convolution(F.pad(full_precision(image), [side // 2] * 4, mode="replicate"), side, 0)
 
 
 def _box_by_convolution(image: Tensor, side: int, padding: int) -> Tensor:
-    channels = image.shape[1]
-    return F.conv2d(image, image.new_full((channels, 1, side, side), side**-2), padding=padding, groups=channels)
+    return blur(image, (1,) * side, padding=padding)
+
+
+def blur(image: Tensor, taps: tuple[int, ...], stride: int = 1, padding: int = 0) -> Tensor:
+    """Each channel convolved with these taps along both axes, which are scaled to sum to 1."""
+    kernels = _kernels(taps, image.shape[1], image.dtype, image.device)
+    return F.conv2d(image, kernels, stride=stride, padding=padding, groups=len(kernels))
+
+
+@made_once(128)
+def _kernels(taps: tuple[int, ...], channels: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    kernel = [[down * across / sum(taps) ** 2 for across in taps] for down in taps]
+    return torch.tensor(kernel, dtype=dtype, device=device).repeat(channels, 1, 1, 1)
 
 
 def pad_to_even(image: Tensor, margin: int) -> Tensor:
@@ -44,8 +59,7 @@ def halve(image: Tensor) -> Tensor:
     """Blurred, at half the size rounded up. A new pixel's centre lies amid 2 x 2 old ones."""
     if _suits_kernel(image):
         return filters.halve(image)
-    taps, channels = image.new_tensor([1, 3, 3, 1]) / 8, image.shape[1]
-    return F.conv2d(pad_to_even(image, 1), taps.outer(taps).expand(channels, 1, 4, 4), stride=2, groups=channels)
+    return blur(pad_to_even(image, 1), (1, 3, 3, 1), stride=2)
 
 
 def _suits_kernel(image: Tensor) -> bool:

@@ -7,7 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.ops import cpu
+from tacitflow.ops.constants import constant, made_once
 from tacitflow.ops.cpu.sample import Sample
+from tacitflow.ops.reference import plain_form_wanted
 
 Padding = Literal["border", "zeros"]
 FAR_OUTSIDE = 1e6  # px; stands in for NaN and infinite coordinates, which cannot be turned into indices
@@ -15,7 +17,11 @@ FAR_OUTSIDE = 1e6  # px; stands in for NaN and infinite coordinates, which canno
 
 def full_precision(tensor: Tensor) -> Tensor:
     """At least fp32."""
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+    return tensor.to(full_type(tensor))
+
+
+def full_type(tensor: Tensor) -> torch.dtype:
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
 
 
 def no_autocast(like: Tensor) -> torch.autocast:
@@ -24,10 +30,18 @@ def no_autocast(like: Tensor) -> torch.autocast:
 
 
 def pixel_grid(like: Tensor) -> Tensor:
-    """The (x, y) of every pixel of an N x C x H x W tensor, as 1 x 2 x H x W."""
-    dtype = torch.promote_types(like.dtype, torch.float32)
-    rows, columns = (torch.arange(length, device=like.device, dtype=dtype) for length in like.shape[-2:])
+    """The (x, y) of every pixel of an N x C x H x W tensor, as 1 x 2 x H x W. It is shared, so never write to it."""
+    return _grid(*like.shape[-2:], full_type(like), like.device)
+
+
+@made_once(32)
+def _grid(height: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    rows, columns = (torch.arange(length, device=device, dtype=dtype) for length in (height, width))
     return torch.stack(torch.meshgrid(columns, rows, indexing="xy"))[None]
+
+
+def _xy(x: float, y: float, like: Tensor) -> Tensor:
+    return constant((x, y), like).view(1, 2, 1, 1)
 
 
 def _finite(points: Tensor) -> Tensor:
@@ -37,8 +51,12 @@ def _finite(points: Tensor) -> Tensor:
 def to_unit_square(points: Tensor, image: Tensor) -> Tensor:
     """N x 2 x h x w points (x, y) in that image, as `grid_sample` takes them without `align_corners`."""
     height, width = image.shape[-2:]
-    x, y = _finite(points).unbind(1)
-    return torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=-1)
+    if plain_form_wanted():
+        x, y = _finite(points).unbind(1)
+        return torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=-1)
+    grid = torch.addcmul(_xy(1 / width - 1, 1 / height - 1, points), points, _xy(2 / width, 2 / height, points))
+    grid.detach().nan_to_num_(FAR_OUTSIDE).clamp_(-FAR_OUTSIDE, FAR_OUTSIDE)  # such points get no gradient anyway
+    return grid.permute(0, 2, 3, 1)
 
 
 def sample(image: Tensor, points: Tensor, padding: Padding = "border") -> Tensor:
@@ -58,20 +76,21 @@ def warp(image: Tensor, flow: Tensor, padding: Padding = "border") -> Tensor:
 def lands_inside(flow: Tensor) -> Tensor:
     """1 where the flow ends within the frame and 0 elsewhere, as N x 1 x H x W."""
     height, width = flow.shape[-2:]
-    x, y = (pixel_grid(flow) + flow).split(1, dim=1)
-    return ((x >= -0.5) & (x <= width - 0.5) & (y >= -0.5) & (y <= height - 0.5)).to(flow.dtype)
+    points = pixel_grid(flow) + flow.detach()
+    inside = points == points.clamp(_xy(-0.5, -0.5, points), _xy(width - 0.5, height - 0.5, points))
+    return (inside[:, :1] & inside[:, 1:]).to(flow.dtype)
 
 
 def splat_ones(flow: Tensor) -> Tensor:
     """How much lands on each pixel (N x 1 x H x W) when every pixel moves by `flow` and spreads bilinearly."""
     batch, _, height, width = flow.shape
-    x, y = _finite(pixel_grid(flow) + flow).flatten(2).unbind(1)
-    landed = torch.zeros_like(x)
-    for column in (x.floor(), x.floor() + 1):
-        for row in (y.floor(), y.floor() + 1):
-            inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
-            share = (1 - (x - column).abs()) * (1 - (y - row).abs())
-            landed.scatter_add_(1, (row.long() * width + column.long()) * inside, share * inside)
+    points = _finite(pixel_grid(flow) + flow).flatten(2)[:, :, None]
+    cells = points.floor() + constant(((0,), (1,)), points)  # N x 2 x 2 x HW: the two columns, and the two rows
+    within = cells.clamp(_xy(0, 0, points), _xy(width - 1, height - 1, points))
+    across, down = ((1 - (points - cells).abs()) * (within == cells)).unbind(1)
+    columns, rows = within.long().unbind(1)
+    places, shares = columns[:, :, None].add(rows[:, None], alpha=width), across[:, :, None] * down[:, None]
+    landed = points.new_zeros(batch, height * width).scatter_add_(1, places.flatten(1), shares.flatten(1))
     return landed.view(batch, 1, height, width)
 
 
@@ -81,4 +100,4 @@ def resize_flow(flow: Tensor, size: tuple[int, int]) -> Tensor:
     if (height, width) == size:
         return flow
     resized = F.interpolate(flow, size, mode="bilinear", align_corners=False)
-    return resized * flow.new_tensor([size[1] / width, size[0] / height]).view(1, 2, 1, 1)
+    return resized * _xy(size[1] / width, size[0] / height, flow)

@@ -1,14 +1,17 @@
 """Functions of each pixel's vector of channels."""
 
 import math
-from functools import cache
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from tacitflow.ops import cpu
+from tacitflow.ops.constants import constant, made_once
 from tacitflow.ops.cpu.vectors import MOST_PLACES, Peak, Unit
+from tacitflow.ops.image.warp import full_type
+from tacitflow.ops.reference import plain_form_wanted
 
 PULL = 0.1  # toward the middle of the window, on the logits, for each squared pixel
 
@@ -21,8 +24,31 @@ def unit(vectors: Tensor, floor: float) -> tuple[Tensor, Tensor]:
     """Each pixel's vector over its length, and that length, which is never less than `floor`."""
     if cpu.takes(vectors):
         return Unit.apply(vectors, floor)
+    if not plain_form_wanted():
+        return _ShortUnit.apply(vectors, floor)
     length = (dot(vectors, vectors) + floor**2).sqrt()
     return vectors / length, length
+
+
+class _ShortUnit(torch.autograd.Function):
+    """With the gradient in closed form."""
+
+    @staticmethod
+    def forward(ctx: Any, vectors: Tensor, floor: float) -> tuple[Tensor, Tensor]:
+        length = torch.linalg.vector_norm(vectors, dim=1, keepdim=True, dtype=full_type(vectors))
+        units = vectors / length.hypot_(constant(floor, length))
+        ctx.save_for_backward(units, length)
+        ctx.set_materialize_grads(False)
+        return units, length
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, for_units: Tensor | None, for_length: Tensor | None) -> tuple[Tensor | None, None]:
+        units, length = ctx.saved_tensors
+        if for_units is None:
+            return None if for_length is None else units * for_length, None
+        grad = for_units.addcmul(units, dot(for_units, units), value=-1).div_(length)
+        return grad if for_length is None else grad.addcmul_(units, for_length), None
 
 
 def soft_argmax(scores: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:
@@ -33,21 +59,21 @@ def soft_argmax(scores: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:
     """
     places = scores.shape[1]
     implementation = Peak.apply if places <= MOST_PLACES and cpu.takes(scores) else _plain_peak
-    step, rest = implementation(scores, scores.new_tensor(_window(places)), sharpness)
+    step, rest = implementation(scores, _window(places, scores.dtype, scores.device), sharpness)
     mean, best, middle = step.detach(), rest[:, 3:], scores.detach()[:, places // 2, None]
     spread = rest[:, :3] - torch.cat([mean.square(), mean[:, :1] * mean[:, 1:]], dim=1)
     return step, torch.cat([spread, best, 2 * (best - middle)], dim=1)
 
 
-@cache
-def _window(places: int) -> np.ndarray:
-    """Each place's prior, x and y."""
-    y, x = np.stack(np.divmod(np.arange(places), math.isqrt(places))) - math.isqrt(places) // 2
-    return np.stack([-PULL * (x * x + y * y), x, y])
+@made_once(8)
+def _window(places: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Each place's prior, then its x, y, x^2, y^2 and xy."""
+    span = range(-(math.isqrt(places) // 2), math.isqrt(places) // 2 + 1)
+    rows = [(-PULL * (x * x + y * y), x, y, x * x, y * y, x * y) for y in span for x in span]
+    return torch.tensor(rows, dtype=dtype, device=device).T.contiguous()
 
 
 def _plain_peak(scores: Tensor, table: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:
-    prior, x, y = table
-    chances = (prior + sharpness * scores.permute(0, 2, 3, 1)).softmax(3)
-    moments = (chances @ torch.stack([x, y, x * x, y * y, x * y], dim=1)).permute(0, 3, 1, 2)
-    return moments[:, :2], torch.cat([moments[:, 2:], scores.amax(1, keepdim=True)], dim=1).detach()
+    chances = table[0].add(scores.permute(0, 2, 3, 1), alpha=sharpness).softmax(3)
+    moments = (chances @ table[1:].T).permute(0, 3, 1, 2)
+    return moments[:, :2], torch.cat([moments.detach()[:, 2:], scores.detach().amax(1, keepdim=True)], dim=1)

@@ -8,8 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.ops import cpu
+from tacitflow.ops.constants import constant, made_once
 from tacitflow.ops.cpu.candidates import LOOKS, MOST_CANDIDATES, Choose, Probe
 from tacitflow.ops.image.warp import pixel_grid, sample
+from tacitflow.ops.reference import plain_form_wanted
 
 Offset = tuple[int, int]  # y, x
 
@@ -41,15 +43,26 @@ def carried_on(near: int, far: int) -> list[Candidate]:
 def neighbours(image: Tensor, offsets: Sequence[Offset]) -> Tensor:
     """The pixel at each offset, with the border repeated, as N x C x K x H x W."""
     (height, width), margin = image.shape[-2:], _margin(offsets)
+    if not plain_form_wanted():  # the gradient of one gather is one scatter, but each slice needs its own
+        places = torch.add(*_rows_and_columns(tuple(offsets), height, width, image.device))
+        return image.flatten(2).index_select(2, places.flatten()).unflatten(2, places.shape)
     padded = _padded(image, margin)
     return torch.stack([padded.narrow(2, margin + y, height).narrow(3, margin + x, width) for y, x in offsets], 2)
+
+
+@made_once(128)
+def _rows_and_columns(offsets: Sequence[Offset], height: int, width: int, device: torch.device) -> list[Tensor]:
+    """K x H x 1 and K x 1 x W. Their sum is each neighbour's place in a flat image."""
+    y, x = torch.tensor(offsets, device=device).T[..., None, None]
+    rows, columns = torch.arange(height, device=device)[:, None] + y, torch.arange(width, device=device) + x
+    return [rows.clamp(0, height - 1) * width, columns.clamp(0, width - 1)]
 
 
 def offered(flow: Tensor, candidates: Sequence[Candidate]) -> Tensor:
     """The candidates' flows, as N x 2 x K x H x W."""
     near, far, *shares = zip(*candidates, strict=True)
-    of_near, of_far = flow.new_tensor(shares)[..., None, None]
-    return of_near * neighbours(flow, near) + of_far * neighbours(flow, far)
+    both = neighbours(flow, near + far).unflatten(2, (2, -1))
+    return (constant(tuple(shares), flow)[..., None, None] * both).sum(2)
 
 
 def match_along(own: Tensor, other: Tensor, flow: Tensor, candidates: Sequence[Candidate]) -> Tensor:
@@ -71,13 +84,14 @@ def choose(flow: Tensor, logits: Tensor, trust: Tensor, look: Tensor, candidates
         table, margin = _table(flow, candidates)
         return Choose.apply(_padded(torch.cat([flow, trust, look.contiguous()], dim=1), margin), logits, table, margin)
     theirs = neighbours(torch.cat([trust, look], dim=1), [each.near for each in candidates])
-    logits = logits + theirs[:, 0] - (theirs[:, 1:] - look[:, :, None]).square().sum(1)
+    trusts, looks = theirs.split([1, look.shape[1]], dim=1)
+    logits = logits + trusts.squeeze(1) - (looks - look[:, :, None]).square().sum(1)
     return (offered(flow, candidates) * logits.softmax(1)[:, None]).sum(2)
 
 
 def _table(like: Tensor, candidates: Sequence[Candidate]) -> tuple[Tensor, int]:
-    rows = [(*near, *far, *shares) for near, far, *shares in candidates]
-    return like.new_tensor(rows), _margin([offset for each in candidates for offset in (each.near, each.far)])
+    rows = tuple((*near, *far, *shares) for near, far, *shares in candidates)
+    return constant(rows, like), _margin([offset for each in candidates for offset in (each.near, each.far)])
 
 
 def _margin(offsets: Sequence[Offset]) -> int:

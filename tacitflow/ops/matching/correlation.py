@@ -63,17 +63,18 @@ class _TiledCorrelation(torch.autograd.Function):
 
         grad_products = tiles.new_zeros(batch, rows, columns, side**2, 4 * side**2)
         band = _band(grad_products, radius)
-        band.copy_(_pad_to_tiles(grad / channels, side, 0).reshape(band.shape))
+        band.add_(_pad_to_tiles(grad, side, 0).reshape(band.shape), alpha=1 / channels)
 
         grad_tiles = (grad_products @ _windows(second, radius)).unflatten(3, (side, side))
         grad_windows = (grad_products.mT @ tiles).view(batch, rows, columns, 2, side, 2, side, channels)
-        grad_padded = tiles.new_zeros(batch, rows + 1, columns + 1, side, side, channels)
+        grad_padded = tiles.new_zeros(batch, rows + 1, side, columns + 1, side, channels)
         for down in (0, 1):
             for right in (0, 1):
-                grad_padded[:, down : down + rows, right : right + columns] += grad_windows[:, :, :, down, :, right]
+                quarters = grad_padded.transpose(2, 3)[:, down : down + rows, right : right + columns]
+                quarters.add_(grad_windows[:, :, :, down, :, right])
         return (
             _untile(grad_tiles)[..., :height, :width],
-            _untile(grad_padded)[..., radius : radius + height, radius : radius + width],
+            _untile(grad_padded.transpose(2, 3))[..., radius : radius + height, radius : radius + width],
             None,
         )
 

@@ -5,11 +5,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.ops import cpu
+from tacitflow.ops.constants import constant
 from tacitflow.ops.cpu.build import new_floats, run
-from tacitflow.ops.image.warp import lands_inside, pixel_grid, to_unit_square
+from tacitflow.ops.image.warp import lands_inside, no_autocast, pixel_grid, to_unit_square
+from tacitflow.ops.reference import plain_form_wanted
 
 FAINT = 0.02  # curvature, in the frames' deviations, below which a pixel has little say
 SLACK = 0.1  # px of misfit, beyond which it counts in proportion and not squared
+
+# Stencils, keyed by (image, y, x). Image 0 is the sum of the two, and image 1 the first less the second.
+_XX = {(0, 0, 2): 1 / 8, (0, 0, -2): 1 / 8, (0, 0, 0): -1 / 4}
+_YY = {(0, 2, 0): 1 / 8, (0, -2, 0): 1 / 8, (0, 0, 0): -1 / 4}
+_XY = {(0, y, x): y * x / 8 for y in (-1, 1) for x in (-1, 1)}
+_XT, _YT = {(1, 0, x): x / 2 for x in (-1, 1)}, {(1, y, 0): y / 2 for y in (-1, 1)}
+_TAPS = list(_XX | _YY | _XY | _XT | _YT)
+_WEIGHTS = tuple(tuple(each.get(tap, 0) for tap in _TAPS) for each in (_XX, _XY, _XY, _YY, _XT, _YT))
 
 
 def constancy(grey: Tensor, other: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,7 +30,7 @@ def constancy(grey: Tensor, other: Tensor, flow: Tensor) -> tuple[Tensor, Tensor
     """
     flow = flow.detach()
     if grey.requires_grad or other.requires_grad or not cpu.takes(grey, other, flow):
-        return _plain(grey, other, flow)
+        return (_plain if plain_form_wanted() else _stacked)(grey, other, flow)
     batch, _, height, width = flow.shape
     given = (each.expand(batch, -1, height, width).contiguous() for each in (grey, other, flow))
     work, out = new_floats(batch, 2, height, width + 4), new_floats(batch, 6, height, width)
@@ -28,9 +38,28 @@ def constancy(grey: Tensor, other: Tensor, flow: Tensor) -> tuple[Tensor, Tensor
     return out[:, :5], out[:, 5:]
 
 
+def _warped(other: Tensor, flow: Tensor) -> Tensor:
+    grid = to_unit_square(pixel_grid(flow) + flow, other)
+    return F.grid_sample(other.to(grid.dtype), grid, "bicubic", "border", align_corners=False)
+
+
+def _stacked(grey: Tensor, other: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+    """All derivatives come from one matrix product, and both constraints are worked on at once."""
+    (height, width), theirs = flow.shape[-2:], _warped(other, flow)
+    padded = F.pad(torch.cat([grey + theirs, grey - theirs], dim=1), [2] * 4, mode="replicate")
+    taps = torch.stack([padded[:, image, 2 + y :, 2 + x :][:, :height, :width] for image, y, x in _TAPS], dim=1)
+    with no_autocast(taps):
+        derivatives = constant(_WEIGHTS, taps).expand(len(taps), -1, -1).bmm(taps.flatten(2))
+    x, y, t = derivatives.view(-1, 3, 2, height, width).unbind(1)
+    strength = (x * x).addcmul(y, y) + FAINT**2
+    products = torch.stack([x, y, x, x, y, t], dim=1) * torch.stack([x, y, y, t, t, t], dim=1)
+    terms, squares = (products / strength[:, None]).sum(2).split([5, 1], dim=1)
+    misfit = (squares + SLACK**2).sqrt()
+    return terms * (lands_inside(flow) / misfit), misfit
+
+
 def _plain(grey: Tensor, other: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
-    (height, width), grid = flow.shape[-2:], to_unit_square(pixel_grid(flow) + flow, other)
-    theirs = F.grid_sample(other.to(grid.dtype), grid, "bicubic", "border", align_corners=False)
+    (height, width), theirs = flow.shape[-2:], _warped(other, flow)
     mean, gap = (F.pad(each, [2] * 4, mode="replicate") for each in ((grey + theirs) / 2, theirs - grey))
 
     def at(image: Tensor, y: int, x: int) -> Tensor:

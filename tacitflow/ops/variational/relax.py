@@ -7,7 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.ops import cpu
+from tacitflow.ops.constants import made_once
 from tacitflow.ops.cpu import relax
+from tacitflow.ops.reference import plain_form_wanted
+from tacitflow.ops.variational.stencil import StencilSweeps
 
 STIFFNESS = 0.7  # of the total-variation prior
 FLAT = 0.01  # px; smaller steps of the flow are all evened out alike
@@ -29,11 +32,39 @@ def variational_step(equations: Tensor, weights: Tensor, diffs: Tensor, omegas: 
     evened out of them; w is that of total variation. Three logits of `weights` scale the equations and the links to
     the right and downward, by up to 64 either way. There is a sweep for each omega, and each reaches a pixel further.
     """
-    if not torch.is_grad_enabled() and cpu.takes(equations, weights, diffs):
-        inverse, force, links = relax.system(equations, weights, diffs, STIFFNESS, FLAT, DAMPING)
-    else:
-        inverse, force, links = _plain_system(equations, weights, diffs)
-    return (relax.Sweeps.apply if cpu.takes(inverse, force, links) else plain_sweeps)(inverse, force, links, omegas)
+    if plain_form_wanted():
+        return plain_sweeps(*_plain_system(equations, weights, diffs), omegas)
+    if not cpu.takes(equations, weights, diffs):
+        step = StencilSweeps.apply(*_stencil(equations, weights, diffs), diffs.shape[3], omegas)
+        return step.unflatten(2, diffs.shape[2:])
+    if torch.is_grad_enabled():
+        return relax.Sweeps.apply(*_plain_system(equations, weights, diffs), omegas)
+    return relax.Sweeps.apply(*relax.system(equations, weights, diffs, STIFFNESS, FLAT, DAMPING), omegas)
+
+
+def _stencil(equations: Tensor, weights: Tensor, diffs: Tensor) -> tuple[Tensor, Tensor]:
+    """The same system as `StencilSweeps` takes it. Links that leave the frame are zero, so rolling them is safe."""
+    (height, width), diffs = diffs.shape[2:], diffs.flatten(2).unflatten(1, (2, 2))
+    scale, links = (12 * weights.flatten(2).sigmoid() - 6).exp2().split([1, 2], dim=1)
+    steps = (diffs.detach().square().sum(2) + FLAT**2).rsqrt()
+    links = links * (steps * _stiffness(height, width, diffs.dtype, diffs.device))
+    across, below = links.unbind(1)
+    around = torch.stack([below.roll(width, 1), across, across.roll(1, 1), below], dim=1)
+
+    diagonal, xy, force = (scale * equations.flatten(2)).split([2, 1, 2], dim=1)
+    (xx, yy), yx = (diagonal + (around.sum(1, keepdim=True) + DAMPING)).split(1, dim=1), -xy
+    inverse = (torch.cat([yy, yx, yx, xx], dim=1) / (xx * yy + xy * yx)).unflatten(1, (2, 2))
+    sideways, downward = (links[:, :, None] * diffs).unbind(1)
+    force = force + sideways + downward - (sideways.roll(1, 2) + downward.roll(width, 2))
+    return inverse[:, :, :, None, None] * around.unflatten(1, (1, 1, 2, 2)), (inverse * force[:, None]).sum(2)
+
+
+@made_once(8)
+def _stiffness(height: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Of each pixel's two links, as 2 x HW."""
+    links = torch.full((2, height, width), STIFFNESS, dtype=dtype, device=device)
+    links[0, :, -1] = links[1, -1] = 0
+    return links.flatten(1)
 
 
 def _plain_system(equations: Tensor, weights: Tensor, diffs: Tensor) -> tuple[Tensor, Tensor, Tensor]:

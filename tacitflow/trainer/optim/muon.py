@@ -1,14 +1,20 @@
 """Muon (Jordan et al., 2024) for convolutions too, which torch's own Muon refuses."""
 
+from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from tacitflow.trainer.parallel.layout import Layout
+from tacitflow.ops.constants import constant
+from tacitflow.trainer.optim.flat import joined, write_back
+from tacitflow.trainer.parallel.layout import Layout, local
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al.'s coefficients
 NARROWEST = 8  # a weight with fewer rows or columns takes Adam's step
+MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class Muon(torch.optim.Optimizer):
@@ -17,40 +23,76 @@ class Muon(torch.optim.Optimizer):
     layout: Layout | None = None  # a matrix that is shared between ranks is orthogonalised whole
 
     def __init__(self, groups: list[dict[str, Any]], eps: float = 1e-7) -> None:
-        super().__init__(groups, {"lr": 1e-3, "betas": (0.9, 0.999), "weight_decay": 0.0, "eps": eps})
+        # "fused" tells torch to keep the counts of steps on the weights' device when it loads a state.
+        super().__init__(groups, {"lr": 1e-3, "betas": (0.9, 0.999), "weight_decay": 0.0, "eps": eps, "fused": True})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    direction = self._direction(weight, weight.grad, group["betas"], group["eps"])
-                    weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(direction, alpha=group["lr"])
+            matrices: list[Tensor] = []
+            others: list[Tensor] = []
+            for weight in (each for each in group["params"] if each.grad is not None):
+                is_matrix, state = min(self._sides(weight)) >= NARROWEST, self.state[weight]
+                (matrices if is_matrix else others).append(weight)
+                if not state:
+                    state["step"] = torch.zeros((), dtype=torch.float32, device=local(weight).device)
+                    state |= {name: torch.zeros_like(weight) for name in MOMENTS[: 1 if is_matrix else 2]}
+            if matrices:
+                self._step_matrices(matrices, group)
+            if others:
+                self._step_adam(others, group)
 
-    def _direction(self, weight: Tensor, grad: Tensor, betas: tuple[float, float], eps: float) -> Tensor:
-        state, (momentum, beta) = self.state[weight], betas
-        if not state:
-            state.update(step=torch.tensor(0.0, device="cpu"), exp_avg=torch.zeros_like(weight))
-        state["step"] += 1
-        mean = state["exp_avg"].lerp_(grad, 1 - momentum)
-        shape = self.layout.shapes[weight] if self.layout else weight.shape  # type: ignore[index]
-        if len(shape) > 1 and min(shape[0], shape[1:].numel()) >= NARROWEST:
-            ahead = grad.lerp(mean, momentum)
-            matrix = (self.layout.whole(weight, ahead) if self.layout else ahead).flatten(1)
-            direction = (0.2 * max(matrix.shape) ** 0.5 * orthogonalize(matrix)).reshape(shape)
-            return self.layout.part(weight, direction) if self.layout else direction
-        square = state.setdefault("exp_avg_sq", torch.zeros_like(weight)).lerp_(grad.square(), 1 - beta)
-        steps = float(state["step"])
-        return mean / (1 - momentum**steps) / ((square / (1 - beta**steps)).sqrt() + eps)
+    def _sides(self, weight: Any) -> tuple[int, int]:
+        shape = self.layout.shapes[weight] if self.layout else weight.shape
+        return shape[:1].numel(), shape[1:].numel()
+
+    def _own(self, weights: list[Tensor], quantity: str) -> list[Tensor]:
+        return [local(each.grad if quantity == "grad" else self.state[each][quantity]) for each in weights]
+
+    def _step_adam(self, weights: list[Tensor], group: dict[str, Any]) -> None:
+        grads, means, squares, steps = (self._own(weights, name) for name in ("grad", *MOMENTS, "step"))
+        options = {key: group[key] for key in ("lr", "weight_decay", "eps", "fused")}
+        options |= dict(zip(("beta1", "beta2"), group["betas"], strict=True))
+        options |= {"decoupled_weight_decay": True, "amsgrad": False, "maximize": False}
+        adam([*map(local, weights)], grads, means, squares, [], steps, **options)
+
+    def _step_matrices(self, weights: list[Tensor], group: dict[str, Any]) -> None:
+        """Matrices of like shape are filled up with zeros, which change nothing, and orthogonalised as one batch."""
+        steps, momentum = self._own(weights, "step"), group["betas"][0]
+        write_back(joined(steps) + 1, steps)
+        get_ema_multi_avg_fn(momentum)(self._own(weights, "exp_avg"), self._own(weights, "grad"), None)
+        alike = defaultdict(list)
+        for weight in weights:
+            alike[(min(self._sides(weight)) - 1).bit_length()].append(weight)
+        for own in alike.values():
+            sides = [self._sides(weight) for weight in own]
+            aheads = [self._whole(each, each.grad.lerp(self.state[each]["exp_avg"], momentum)) for each in own]  # type: ignore[union-attr]
+            batch = aheads[0].new_zeros(len(own), max(map(min, sides)), max(map(max, sides)))
+            for matrix, ahead, shape in zip(batch, aheads, sides, strict=True):
+                _corner(matrix, *shape).copy_(ahead.reshape(shape))
+            sizes = constant(tuple(0.2 * max(shape) ** 0.5 for shape in sides), batch).view(-1, 1, 1)
+            moves = orthogonalize(batch) * (sizes * -group["lr"])
+            for weight, matrix, ahead, shape in zip(own, moves, aheads, sides, strict=True):
+                move = local(self._part(weight, _corner(matrix, *shape).view(ahead.shape)))
+                torch.add(move, local(weight), alpha=1 - group["lr"] * group["weight_decay"], out=local(weight))
+
+    def _whole(self, weight: Tensor, part: Tensor) -> Tensor:
+        return self.layout.whole(weight, part) if self.layout else part
+
+    def _part(self, weight: Tensor, whole: Tensor) -> Tensor:
+        return self.layout.part(weight, whole) if self.layout and self.layout.divides else whole
 
 
-def orthogonalize(matrix: Tensor) -> Tensor:
-    """The matrix with its singular values brought near 1."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalize(matrix.mT).mT
+def _corner(matrix: Tensor, rows: int, columns: int) -> Tensor:
+    """Where a matrix of that shape lies in a larger one: on its side, if it is tall."""
+    return (matrix.mT if rows > columns else matrix)[:rows, :columns]
+
+
+def orthogonalize(matrices: Tensor) -> Tensor:
+    """Each of K x rows x columns with its singular values brought near 1. It is cheaper for wide ones."""
     a, b, c = NEWTON_SCHULZ
-    matrix = matrix / (matrix.norm() + 1e-12)
+    matrices = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(5):
-        gram = matrix @ matrix.mT
-        matrix = a * matrix + (b * gram + c * gram @ gram) @ matrix
-    return matrix
+        gram = matrices.bmm(matrices.mT)
+        matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=b, alpha=c), matrices, beta=a)
+    return matrices

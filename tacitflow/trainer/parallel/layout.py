@@ -28,6 +28,7 @@ class Layout:
     def __init__(self, model: nn.Module, ranks: Ranks, config: ParallelConfig, trace: ModuleTrace) -> None:
         self.model, self.ranks, self.config = model, ranks, config
         self.sharded = config.shards_parameters and (ranks.data_count > 1 or config.offload)
+        self.divides = self.sharded or ranks.tensor > 1  # whether a rank may hold only a part of a parameter
         shapes, axes = {name: parameter.shape for name, parameter in model.named_parameters()}, {}
         if ranks.count > 1 or self.sharded:
             grid = (ranks.data_count, ranks.tensor)
@@ -98,7 +99,7 @@ class Layout:
             # norm, so the factor is exactly 1 / scale.
             nn.utils.clip_grads_with_norm_(list(grads), LARGE_NORM / scale, torch.full((), LARGE_NORM))
         norm = nn.utils.get_total_norm(grads.values())
-        if self.sharded or self.ranks.tensor > 1:
+        if self.divides:
             # Each copy within a tensor group counts for its share, and so does each copy of the group.
             square = norm.square() - (1 - 1 / self.ranks.tensor) * nn.utils.get_total_norm(copies).square()
             norm = (self.ranks.sum(square) / (1 if self.sharded else self.ranks.data_count)).sqrt()
