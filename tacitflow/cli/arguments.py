@@ -7,9 +7,12 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, get_args
 
+from tacitflow.footage.finding import Footage, find_footage
+from tacitflow.footage.pairing import Pairing
 from tacitflow.footage.planes import AXES, Planes
+from tacitflow.footage.timeline import Gaps
 from tacitflow.formats.frames import Size
 from tacitflow.inference.estimator import FlowEstimator, load
 from tacitflow.models.tacit import PRESETS
@@ -55,6 +58,11 @@ class Parser(argparse.ArgumentParser):
         add = self.add_argument_group("footage").add_argument
         if pairs:
             add("--stride", type=count, metavar="N", help="pair each frame with the Nth after it (default: 1)")
+        add("--gaps", choices=get_args(Gaps), help="split at every longer step in the files' numbers, or at none")
+        add("--double-frame", action="store_true", help="pair frames 1 and 2, 3 and 4, as PIV cameras save them")
+        add("--pair-with", type=_named, metavar="PATTERN", help="the second frames, matched to the inputs' in order")
+        add("--join", action="store_true", help="the inputs are one recording, split over files")
+        add("--interleaved", type=_channels, metavar="N", help="the frames are N channels in turn; add --channel")
         add("--channel", type=_index, metavar="C", help="the channel to use, counted from 0")
         add("--z", type=_slice, metavar="Z", help="the z-slice to use, counted from 0, or max for their projection")
         add("--axes", type=_axes, help="a TIFF stack's axes, such as TYX or TCYX, if the file is unclear or wrong")
@@ -103,7 +111,22 @@ def weights_from(options: argparse.Namespace) -> str:
 
 
 def planes_from(options: argparse.Namespace) -> Planes:
-    return Planes(channel=options.channel, z=options.z, axes=options.axes, nodata=options.nodata)
+    return Planes(**{key: getattr(options, key) for key in Planes.model_fields})
+
+
+def pairing_from(options: argparse.Namespace) -> Pairing:
+    return Pairing(**{key: getattr(options, key) for key in Pairing.model_fields})
+
+
+def footage_flags(options: argparse.Namespace) -> list[str]:
+    """Those that were given."""
+    given = [key for each in (planes_from, pairing_from) for key in each(options).model_dump(exclude_defaults=True)]
+    return ["--" + key.replace("_", "-") for key in given] + ["--stride"] * bool(getattr(options, "stride", None))
+
+
+def footage_from(inputs: Sequence[str], options: argparse.Namespace, one_file: bool = False) -> Footage:
+    stride = getattr(options, "stride", None) or 1
+    return find_footage(inputs, planes_from(options), pairing_from(options), stride, one_file)
 
 
 def count(text: str) -> int:
@@ -131,6 +154,18 @@ def _index(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", text):
         raise argparse.ArgumentTypeError(f"it must be a whole number from 0 on, not '{text}'")
     return int(text)
+
+
+def _channels(text: str) -> int:
+    if not 2 <= count(text) <= 64:
+        raise argparse.ArgumentTypeError(f"it must be a count of channels from 2 to 64, not '{text}'")
+    return int(text)
+
+
+def _named(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("it must name a file, a folder or a pattern")
+    return text
 
 
 def _slice(text: str) -> int | str:

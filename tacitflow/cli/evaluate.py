@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tacitflow import storage
-from tacitflow.cli.arguments import Parser, count, model_from, planes_from
+from tacitflow.cli.arguments import Parser, count, footage_flags, footage_from, model_from
 from tacitflow.datasets.segments import SegmentSource
 from tacitflow.datasets.sources.catalog import find_sets
 from tacitflow.datasets.sources.footage import all_pairs
@@ -39,10 +39,14 @@ def run(arguments: Sequence[str]) -> None:
     ranks = Ranks(pick_device(options.device))
     model: Estimate = model_from(options)
     methods = {"model": model, **BASELINES}
-    planes, (root, *others) = planes_from(options), options.data
-    is_footage = others or options.stride or planes.model_dump(exclude_none=True) or storage.is_file(root)
-    sets = [] if is_footage else [each.spread(options.max_pairs or 0) for each in find_sets(root)]
-    sets = sets or [all_pairs(options.data, planes, options.stride or 1, options.max_pairs, shown=not options.json)]
+    root, *others = options.data
+    sets = [] if others or storage.is_file(root) else [each.spread(options.max_pairs or 0) for each in find_sets(root)]
+    if sets and (flags := footage_flags(options)):
+        raise InputError(f"{flags[0]} is for footage, but {root} holds the data set {sets[0].name}.")
+    if not sets:
+        sets = [
+            all_pairs(footage_from(options.data, options), options.stride or 1, options.max_pairs, not options.json)
+        ]
     if options.segments:
         sets = [replace(each, segments=SegmentSource(options.segments, each.roots)) for each in sets]
     if not sets[0].labelled:

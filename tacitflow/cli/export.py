@@ -4,10 +4,9 @@ import logging
 from collections.abc import Sequence
 
 from tacitflow import storage
-from tacitflow.cli.arguments import Parser, planes_from, size, weights_from
+from tacitflow.cli.arguments import Parser, footage_from, size, weights_from
 from tacitflow.config.section import Shape
 from tacitflow.datasets.synthetic.scenes import Scene, ScenesConfig
-from tacitflow.footage.finding import find_clips
 from tacitflow.formats.frames import resize_frame, show_size
 from tacitflow.inference.estimator import load
 from tacitflow.inference.export import to_onnx
@@ -31,7 +30,7 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_footage_flags()
     options = parser.read(arguments)
 
-    clips = find_clips(options.like, planes_from(options)) if options.like else []
+    clips = footage_from(options.like, options).clips if options.like else []
     check_outputs([options.out], [weights_from(options), *(url for clip in clips for url in clip.files)])
     if storage.exists(options.out) and not (options.overwrite and storage.is_file(options.out)):
         raise InputError(f"{options.out} exists; choose another -o, or add --overwrite.")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tacitflow import storage
-from tacitflow.cli.arguments import Parser, count, planes_from, positive, request_from
+from tacitflow.cli.arguments import Parser, count, pairing_from, planes_from, positive, request_from
 from tacitflow.cli.report import write_report
 from tacitflow.config.layers import Layer, keyed_layer
 from tacitflow.models.weights import BUILT_IN, read_weights
@@ -56,6 +56,8 @@ def run(arguments: Sequence[str]) -> None:
 def _flag_layers(options: argparse.Namespace) -> list[Layer]:
     planes = planes_from(options).model_dump(exclude_none=True)
     flags: dict[str, dict[str, Any]] = {f"--{key}": {f"data.planes.{key}": value} for key, value in planes.items()}
+    for key, value in pairing_from(options).model_dump(exclude_defaults=True).items():
+        flags["--" + key.replace("_", "-")] = {f"data.pairing.{key}": value}
     if options.footage:
         flags["FOOTAGE"] = {"data.footage": options.footage}
     if options.stride:

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tacitflow import storage
-from tacitflow.cli.arguments import Parser, model_from, planes_from, positive, weights_from
-from tacitflow.footage.finding import find_clips
+from tacitflow.cli.arguments import Parser, footage_from, model_from, positive, weights_from
 from tacitflow.footage.mask_files import with_masks
 from tacitflow.inference.predict.fingerprint import fingerprint_of
 from tacitflow.inference.predict.options import Options
-from tacitflow.inference.predict.plan import FORMATS, make_plan
+from tacitflow.inference.predict.plan import FORMATS, make_plan, names_a_file
 from tacitflow.inference.predict.progress import Progress
 from tacitflow.inference.predict.stream import predict
 
@@ -57,10 +56,13 @@ def run(arguments: Sequence[str]) -> None:
         calibrated=given.calibrated,
     )
     estimator = model_from(given)
-    clips = with_masks(find_clips(given.inputs, planes_from(given)), given.mask)
+    footage = footage_from(given.inputs, given, one_file=names_a_file(given.out))
+    clips = with_masks(footage.clips, given.mask)
     plan = make_plan(clips, given.out, given.format, options, given.inputs, weights_from(given))
     flags = {name: value for name, value in vars(given).items() if name not in NOT_COMPARED}
-    predict(estimator, Progress(plan, fingerprint_of(plan, estimator, flags), given.resume, given.overwrite))
+    progress = Progress(plan, fingerprint_of(plan, estimator, flags), given.resume, given.overwrite)
+    footage.account.say()
+    predict(estimator, progress)
     if storage.suffix(given.out) == ".png" and not given.format:
         log.info("This is a 16-bit KITTI flow file; for a picture, add --format colour.")
     print(storage.absolute(given.out))

@@ -12,9 +12,9 @@ import torch
 import torch.distributed as dist
 
 from tacitflow import storage
-from tacitflow.cli.arguments import SEGMENTERS, Parser, count, planes_from
+from tacitflow.cli.arguments import SEGMENTERS, Parser, count, footage_flags, footage_from
 from tacitflow.config.schema import SAM
-from tacitflow.inference.segment import Task, find_frames
+from tacitflow.inference.segment import Task, clip_frames, find_frames
 from tacitflow.segments.choice import DEFAULT_SAM, GRID, full_name
 from tacitflow.trainer.parallel.groups import check_devices, own_device
 from tacitflow.utils.console import show_log
@@ -39,9 +39,16 @@ def run(arguments: Sequence[str]) -> None:
     if options.grid > LARGEST_GRID:
         parser.error(f"--grid is at most {LARGEST_GRID}")
 
-    device, frames = pick_device(options.device), find_frames(options.data, planes_from(options))
+    device, (frames, footage) = pick_device(options.device), find_frames(options.data)
+    found = footage_from(footage, options) if footage else None
+    if found:
+        frames += map(clip_frames, found.clips)
+    elif flags := footage_flags(options):
+        parser.error(f"{flags[0]} is for footage, but {options.data[0]} holds a data set")
     task = Task(frames, storage.absolute(options.out), full_name(options.segmenter), options.grid, options.overlay)
     task.check()
+    if found and os.environ.get("RANK", "0") == "0":
+        found.account.say()
     if dist.is_torchelastic_launched():
         rank, ranks, local_rank = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
         check_devices(device, local_rank + 1)

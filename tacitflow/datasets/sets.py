@@ -8,6 +8,7 @@ from tacitflow.config.registry import DATASETS
 from tacitflow.config.schema import CLASSICAL, SAM, DataConfig
 from tacitflow.datasets.pairs import FilePair, Pair, Root
 from tacitflow.datasets.segments import SegmentSource
+from tacitflow.footage.account import Account
 from tacitflow.segments.files import read_record
 
 Benchmark = Literal["kitti2015", "kitti2012", "sintel"]
@@ -24,6 +25,7 @@ class PairSet:
     chunks: Sequence[range] = ()  # if given, places of pairs that are cheap to read together; they cover the set
     roots: Sequence[Root] = ()
     segments: SegmentSource | None = None
+    account: Account | None = None  # of how footage was paired
 
     def spread(self, count: int) -> "PairSet":
         """At most `count` of the pairs, evenly spaced; 0 keeps all."""

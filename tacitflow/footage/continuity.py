@@ -1,6 +1,6 @@
 """Which steps from one frame to the next are motion, and which are repeats or cuts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
 import cv2
@@ -10,10 +10,15 @@ from tacitflow.footage.dis import dis_flow
 from tacitflow.footage.no_data import filled, shrunk
 
 THUMBNAIL = 160  # px on the longer side
+CLOSE_UP = 128  # px on a side
 AROUND = 4  # steps on each side that a step is compared with
 REPEAT = 0.2  # of the change on both sides; lossy coding keeps a repeat from being exact
 CUT = 1.8  # times the usual misfit
 SMALLEST_CUT = 0.35
+ALTERNATE = 1.2  # times the misfit of both neighbours; so little counts only if it holds throughout
+FINE = 3  # px; fine detail is what a blur of this deviation removes
+UNRELATED = 0.3  # frames of different particles correlate less than this
+DOUBLED = 0.05  # of the change on both sides
 
 Kind = Literal["motion", "repeat", "cut"]
 Value = TypeVar("Value")
@@ -22,6 +27,7 @@ Value = TypeVar("Value")
 class Step(NamedTuple):
     change: float  # the mean difference, in the block where it is greatest
     misfit: float  # what is left once the frames are aligned, in units of their deviation
+    match: float = 0.0  # how well the middle of large frames correlates; their thumbnails hide particles
 
 
 def thumbnail(frame: np.ndarray) -> np.ndarray:
@@ -31,6 +37,31 @@ def thumbnail(frame: np.ndarray) -> np.ndarray:
     if frame.dtype in (np.uint8, np.uint16):  # the types that OpenCV resizes as they are
         return cv2.resize(frame, (width, height), interpolation=cv2.INTER_AREA)
     return shrunk(frame.astype(np.float32), (height, width)).astype(frame.dtype)
+
+
+def glimpses(frame: np.ndarray) -> list[np.ndarray]:
+    """Its thumbnail and, of a large frame, the middle at full size."""
+    if max(frame.shape[:2]) <= 2 * THUMBNAIL:
+        return [thumbnail(frame)]
+    top, left = (max(side - CLOSE_UP, 0) // 2 for side in frame.shape[:2])
+    return [thumbnail(frame), frame[top : top + CLOSE_UP, left : left + CLOSE_UP]]
+
+
+def measure_glimpses(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Step:
+    """A frame that could not be read has none."""
+    if not first or not second:
+        return measure(None, None)
+    step = measure(first[0], second[0])
+    if len(first) == len(second) == 2 and first[1].shape == second[1].shape:
+        return step._replace(match=_correlation_peak(first[1], second[1]))
+    return step
+
+
+def _correlation_peak(first: np.ndarray, second: np.ndarray) -> float:
+    greys = (filled(frame).mean(axis=-1) for frame in (first, second))
+    one, two = (grey - cv2.GaussianBlur(grey, (0, 0), FINE) for grey in greys)
+    correlation = np.fft.irfft2(np.fft.rfft2(one).conj() * np.fft.rfft2(two), one.shape)
+    return float(correlation.max() / (one.size * one.std() * two.std() + 1e-12))
 
 
 def measure(first: np.ndarray | None, second: np.ndarray | None) -> Step:
@@ -48,15 +79,48 @@ def measure(first: np.ndarray | None, second: np.ndarray | None) -> Step:
     return Step(change, float(np.abs(one - warped)[known].mean()))
 
 
-def classify(steps: Sequence[Step], stride: int = 1) -> list[Kind]:
+def classify(steps: Sequence[Step], stride: int = 1, double_frames: bool = False) -> list[Kind]:
     """Each of a run of steps, against those around it. So slow motion is no repeat, and fast motion no cut.
 
-    Steps over `stride` frames overlap, so that many span each cut.
+    Steps over `stride` frames overlap, so that many span each cut. Double frames are unlike one another, so each is
+    motion unless it is unreadable or its frames are equal.
     """
+    if double_frames:
+        return ["cut" if step.misfit == np.inf else "motion" if step.change else "repeat" for step in steps]
     cuts = [_is_cut(step, _sides(steps, place, stride)) for place, step in enumerate(steps)]
+    if stride == 1 and (first := _alternation(steps, _fits_worse)) is not None:  # these hide each other from `_is_cut`
+        cuts[first::2] = [step.misfit > SMALLEST_CUT for step in steps[first::2]]
     changes = [0 if cut else step.change for step, cut in zip(steps, cuts, strict=True)]
     repeats = [change <= REPEAT * min(map(max, _sides(changes, n)), default=0) for n, change in enumerate(changes)]
     return ["cut" if cut else "repeat" if repeat else "motion" for cut, repeat in zip(cuts, repeats, strict=True)]
+
+
+def alternation_warning(steps: Sequence[Step], url: str) -> str | None:
+    """If every second step looks like a cut, as those between double frames do."""
+    if (first := _alternation(steps, lambda far, near: _fits_worse(far, near) or _is_unrelated(far, near))) is None:
+        return None
+    advice = "add --double-frame" + ", and remove the first frame, which has no partner" * (first == 0)
+    return f"Every second pair of {url} looks like a cut. If these are double frames, {advice}."
+
+
+def _alternation(steps: Sequence[Step], is_worse: Callable[[Step, Step], bool]) -> int | None:
+    """0 or 1, if every second step from that one on is worse than its neighbours."""
+    for first in (1, 0):
+        places = range(first, len(steps), 2)
+        both = [(steps[at], steps[at + way]) for at in places for way in (-1, 1) if 0 <= at + way < len(steps)]
+        # Footage that shows each frame twice alternates too, but with next to no change.
+        worse = sum(is_worse(far, near) and near.change > DOUBLED * far.change for far, near in both)
+        if len(places) > 1 and worse >= 0.8 * len(both):
+            return first
+    return None
+
+
+def _fits_worse(step: Step, other: Step) -> bool:
+    return step.misfit > max(ALTERNATE * other.misfit, SMALLEST_CUT)
+
+
+def _is_unrelated(step: Step, other: Step) -> bool:
+    return step.match < min(other.match / CUT, UNRELATED)
 
 
 def _sides(values: Sequence[Value], place: int, stride: int = 1) -> list[Sequence[Value]]:

@@ -1,7 +1,7 @@
 """Clips of one image file a frame."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,18 +10,14 @@ from tacitflow.footage.clip import Clip
 from tacitflow.footage.image_files import read_still
 from tacitflow.footage.planes import Planes
 from tacitflow.footage.stack import TIFF_SUFFIXES, Stack
+from tacitflow.footage.timeline import Timeline
 from tacitflow.utils.errors import InputError
-
-GAP = 1.5  # times the smallest step in the numbering; time stamps may vary by less
 
 
 class Images(Clip):
-    def __init__(self, name: str, urls: Sequence[str], planes: Planes, numbers: Sequence[int] = ()) -> None:
+    def __init__(self, name: str, urls: Sequence[str], planes: Planes, timeline: Timeline | None = None) -> None:
         self.url, self.name, self.urls, self._planes = urls[0], name, urls, planes
-        steps = [after - before for before, after in pairwise(numbers)]
-        smallest = min(steps, default=1)
-        self._breaks = [place + 1 for place, step in enumerate(steps) if step > GAP * smallest]
-        self._moments = list(accumulate((round(step / smallest) for step in steps), initial=0))
+        self.timeline = timeline  # None if the names say nothing of time
         stems = [storage.stem(url) for url in urls]
         self._names = stems if len(set(stems)) == len(stems) else None
 
@@ -34,13 +30,14 @@ class Images(Clip):
 
     @property
     def runs(self) -> list[range]:
-        return [range(start, stop) for start, stop in pairwise([0, *self._breaks, len(self)])]
+        breaks = self.timeline.breaks if self.timeline else []
+        return [range(start, stop) for start, stop in pairwise([0, *breaks, len(self)])]
 
     def frame_name(self, place: int) -> str:
         return self._names[place] if self._names else super().frame_name(place)
 
     def moment(self, place: int) -> float:
-        return self._moments[place] if len(self._moments) == len(self) else place
+        return self.timeline.moments[place] if self.timeline else place
 
     def where(self, place: int) -> str:
         return self.urls[place]

@@ -2,20 +2,22 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from tacitflow import storage
 from tacitflow.footage.images import Images
+from tacitflow.footage.name_numbers import Column, columns, split_name
 from tacitflow.footage.planes import Planes
+from tacitflow.footage.timeline import Gaps, Timeline
 from tacitflow.utils.errors import InputError
 
-_TIME_LABEL = re.compile(r"(^|[^a-z])(t|tp|time|frame)[_-]?$")
 _EXPOSURE = re.compile(r"(.*\d[_.-]?)([ab])")  # the two frames of a PIV pair
 
 
-def sequences(folder_name: str, urls: Sequence[str], planes: Planes) -> list[Images]:
+def sequences(folder_name: str, urls: Sequence[str], planes: Planes, gaps: Gaps | None = None) -> list[Images]:
     """The clips among one folder's image files. If no names count, the files are one clip, in natural order."""
-    found = _exposures(urls, planes) or _numbered(urls, planes)
+    found = [Images(storage.stem(both[0]), both, planes) for both in exposures(urls)]
+    found = found or [Images(storage.stem(files[0]), files, planes, times) for files, times in series(urls, gaps)]
     if len(found) == 1:
         found[0].name = folder_name
     elif found:
@@ -28,36 +30,54 @@ def natural_order(url: str) -> list[str | int]:
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", url.lower()))]
 
 
-def _exposures(urls: Sequence[str], planes: Planes) -> list[Images]:
+def family(url: str) -> tuple[str, ...]:
+    """What the names of a series have in common."""
+    return split_name(storage.stem(url))[0]
+
+
+def exposures(urls: Sequence[str]) -> list[list[str]]:
     pairs = defaultdict(list)
     for url in sorted(urls, key=natural_order):
         if parts := _EXPOSURE.fullmatch(storage.stem(url).lower()):
             pairs[parts[1]].append(url)
-    return [Images(storage.stem(both[0]), both, planes) for both in pairs.values() if len(both) == 2]
+    return [both for both in pairs.values() if len(both) == 2]
 
 
-def _numbered(urls: Sequence[str], planes: Planes) -> list[Images]:
-    """Names that differ only in their numbers. One number counts time; the others tell clips apart."""
-    families: dict[tuple[str, ...], dict[tuple[int, ...], str]] = defaultdict(dict)
-    for url in urls:
-        parts = re.split(r"(\d+)", storage.stem(url).lower())
-        family, numbers = families[tuple(parts[::2])], tuple(map(int, parts[1::2]))
-        if numbers in family:
-            raise InputError(f"{family[numbers]} and {url} are the same frame; choose with a pattern such as '*.png'.")
-        family[numbers] = url
-    clips = []
-    for texts, family in sorted(families.items()):
-        varying = [place for place, values in enumerate(zip(*family, strict=True)) if len(set(values)) > 1]
-        if not varying:
-            continue
-        counter = ([place for place in varying if _TIME_LABEL.search(texts[place])] or varying)[-1]
-        groups: dict[tuple[int, ...], dict[int, str]] = defaultdict(dict)
-        for numbers, url in sorted(family.items()):
-            groups[numbers[:counter] + numbers[counter + 1 :]][numbers[counter]] = url
-        if len(groups) == len(family):  # all the numbers change together, as a count and a time stamp do
-            groups = {(): {numbers[varying[0]]: url for numbers, url in sorted(family.items())}}
-            groups = groups if len(groups[()]) == len(family) else {(): dict(enumerate(sorted(family.values())))}
-        for frames in groups.values():
-            if len(files := list(frames.values())) > 1:
-                clips.append(Images(storage.stem(files[0]), files, planes, list(frames)))
-    return clips
+def series(urls: Sequence[str], gaps: Gaps | None = None) -> Iterator[tuple[list[str], Timeline]]:
+    """Files whose names differ only in their numbers, in order of time."""
+    families = defaultdict(list)
+    for url in sorted(urls, key=natural_order):
+        texts, numbers = split_name(storage.stem(url))
+        families[texts].append((url, numbers))
+    for texts, members in sorted(families.items()):
+        files, numbers_by_file = zip(*members, strict=True)
+        varying = [column for column in columns(texts, numbers_by_file) if column.varies]
+        if twins := next((rows for rows in _grouped(varying, len(files)) if len(rows) > 1), None):
+            one, two = files[twins[0]], files[twins[1]]
+            raise InputError(f"{one} and {two} are the same frame; choose with a pattern such as '*.png'.")
+        for rows, times in _timelines(varying, len(files), gaps):
+            yield [files[rows[place]] for place in times.order], times
+
+
+def _timelines(varying: list[Column], count: int, gaps: Gaps | None) -> Iterator[tuple[list[int], Timeline]]:
+    """One number counts time, and the others tell clips apart."""
+    while numbers := [column for column in varying if not isinstance(column.values[0], bool)]:
+        counter = ([column for column in numbers if column.is_time] or numbers)[-1]
+        others = [column for column in varying if column is not counter]
+        if len(set(counter.values)) == count:  # a stamp beside a running count names no clip
+            others = [column for column in others if not column.is_stamp]
+        groups = _grouped(others, count)
+        if len(groups) == count:  # all the numbers change together, as a count and a time stamp do
+            if not (counter.is_time and len(set(counter.values)) == count):
+                varying = others
+                continue
+            groups = [list(range(count))]
+        yield from ((rows, counter.timeline(rows, gaps)) for rows in groups if len(rows) > 1)
+        return
+
+
+def _grouped(by: Sequence[Column], count: int) -> list[list[int]]:
+    groups: dict[tuple[Hashable, ...], list[int]] = defaultdict(list)
+    for row in range(count):
+        groups[tuple(column.values[row] for column in by)].append(row)
+    return list(groups.values())

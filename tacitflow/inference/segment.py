@@ -19,7 +19,6 @@ from tacitflow.datasets.pairs import FilePair, listed
 from tacitflow.datasets.segments import clip_name, file_name
 from tacitflow.datasets.sources.catalog import every_set
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.finding import find_clips
 from tacitflow.footage.images import Images
 from tacitflow.footage.planes import Planes
 from tacitflow.formats.frames import write_picture
@@ -38,8 +37,8 @@ class Frames(NamedTuple):
     names: list[str]  # of each frame's files
 
 
-def find_frames(inputs: Sequence[str], planes: Planes) -> list[Frames]:
-    """Those of the data sets under each input; an input with none is footage."""
+def find_frames(inputs: Sequence[str]) -> tuple[list[Frames], list[str]]:
+    """Those of the data sets under each input; and the inputs with none, which are footage."""
     urls: dict[str, str] = {}
     footage = []
     for place in inputs:
@@ -50,9 +49,11 @@ def find_frames(inputs: Sequence[str], planes: Planes) -> list[Frames]:
             for url in (url for pair in pairs for url in (pair.first, pair.second)):
                 if (other := urls.setdefault(file_name(url, each.roots), url)) != url:
                     raise InputError(f"{other} and {url} would share their segment files; rename one set's folder.")
-    found = [Frames(Images("frames", list(urls.values()), planes), list(urls))] if urls else []
-    clips = find_clips(footage, planes) if footage else []
-    return found + [Frames(clip, [clip_name(clip, place) for place in range(len(clip))]) for clip in clips]
+    return [Frames(Images("frames", list(urls.values()), Planes()), list(urls))] if urls else [], footage
+
+
+def clip_frames(clip: Clip) -> Frames:
+    return Frames(clip, [clip_name(clip, place) for place in range(len(clip))])
 
 
 @dataclass(frozen=True)

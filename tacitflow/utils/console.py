@@ -13,6 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressC
 log = logging.getLogger("tacitflow")
 
 SAY_EVERY = 10  # seconds
+ASIDE = {"aside": True}  # a log line's `extra`, for news that stays off stdout
 
 
 class _Lines(logging.Handler):
@@ -22,7 +23,7 @@ class _Lines(logging.Handler):
         if record.levelno >= logging.WARNING:
             print(f"warning: {record.getMessage()}", file=sys.stderr, flush=True)
         else:
-            print(record.getMessage(), flush=True)
+            print(record.getMessage(), file=sys.stderr if hasattr(record, "aside") else sys.stdout, flush=True)
 
 
 def show_log(shown: bool = True) -> None:

@@ -1,8 +1,13 @@
+import cv2
 import numpy as np
 import pytest
 
 from tacitflow.datasets.sources.footage import FootageConfig, footage_data
 from tacitflow.datasets.sources.scan import scan
+from tacitflow.footage.finding import find_clips
+from tacitflow.footage.pairing import Pairing
+from tacitflow.footage.planes import Planes
+from tacitflow.footage.video import Video
 from tacitflow.utils.errors import InputError
 from tests.clips import clips_of, panning, write_frames, write_mp4, write_video
 
@@ -99,3 +104,38 @@ def test_generated_scenes_make_up_their_share(tmp_path):
     train = data_of(write_frames(tmp_path, panning(4)), scenes_share=0.25).train[0]
     kinds = [str(train.pairs[chunk[0]]).startswith("generated") for chunk in train.chunks]
     assert np.mean(kinds) == pytest.approx(0.25, abs=0.03)
+
+
+def particle_frames(count, side, light):
+    """Double frames, 6 px apart, with noise and still, uneven light."""
+    rng = np.random.default_rng(0)
+    background = light * cv2.resize(rng.random((6, 6)), (side, side))
+    for _ in range(count):
+        particles = cv2.GaussianBlur(600 * (rng.random((side, side)) < 0.04) * rng.random((side, side)), (0, 0), 0.8)
+        for exposure in (particles, np.roll(particles, 6, axis=1)):
+            yield (exposure + background + rng.normal(0, 5, (side, side))).clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize(("side", "light"), [(128, 0), (768, 150)])
+def test_double_frames_are_noticed_and_a_steady_film_of_particles_is_not(tmp_path, side, light):
+    frames = list(particle_frames(3, side, light))
+    (doubt,) = scanned(write_frames(tmp_path / "double", frames, "f{}.bmp"))[1].doubts.values()
+    assert doubt.endswith("add --double-frame.")
+    (doubt,) = scanned(write_frames(tmp_path / "shifted", frames[1:], "f{}.bmp"))[1].doubts.values()
+    assert "remove the first frame" in doubt
+    for name, shifts in {"steady": range(6), "shown twice": [0, 0, 2, 2, 4, 4]}.items():
+        film = [np.roll(frames[0], shift, axis=1) for shift in shifts]
+        assert not scanned(write_frames(tmp_path / name, film, "f{}.bmp"))[1].doubts
+
+
+def test_double_frames_are_all_kept_and_read_in_one_pass(tmp_path, monkeypatch):
+    frames = [frame for n in range(40) for frame in panning(2, (32, 32), (0.1 if n % 5 else 6, 0), seed=n)]
+    path, opened, read = write_video(tmp_path / "piv.mkv", frames), [], Video.read
+    monkeypatch.setattr(Video, "read", lambda self, places: opened.append(places) or read(self, places))
+    data = data_of(path, pairing=Pairing(double_frame=True))
+    assert len(opened) == 2  # once for the intensity scale
+    train, held = ({pair.first for pair in sets[0].pairs} for sets in (data.train, data.validation))
+    assert (len(held), sorted([*train, *held])) == (4, list(range(0, 80, 2)))
+    sampled = scan(find_clips([str(path)], Planes(), Pairing(double_frame=True)), 1, 20, shown=False)
+    assert 10 < sampled.pairs < 30
+    assert all(start % 2 == 0 for shot in sampled.shots for start in shot.starts)

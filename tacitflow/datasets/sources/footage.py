@@ -16,7 +16,9 @@ from tacitflow.datasets.pairs import Joined, Pair
 from tacitflow.datasets.sets import Data, PairSet
 from tacitflow.datasets.sources.scan import Scan, Shot, scan
 from tacitflow.datasets.synthetic.scenes import Scenes, ScenesConfig
-from tacitflow.footage.finding import find_clips
+from tacitflow.footage.account import Account
+from tacitflow.footage.finding import Footage, find_footage
+from tacitflow.footage.pairing import Pairing
 from tacitflow.footage.planes import Planes
 from tacitflow.formats.frames import Size, show_size
 from tacitflow.utils.errors import InputError
@@ -37,6 +39,7 @@ Stride = Annotated[int, Field(ge=1, le=1000)]
 class FootageConfig(DataConfig):
     footage: Annotated[tuple[str, ...], Field(min_length=1)]
     planes: Planes = Planes()
+    pairing: Pairing = Pairing()
     stride: Stride = 1
     max_pairs: PositiveInt = 2000
     scenes: ScenesConfig = ScenesConfig()
@@ -46,23 +49,31 @@ class FootageConfig(DataConfig):
 @DATASETS.register("footage", FootageConfig)
 @lru_cache(maxsize=1)  # `fit` asks again for its report
 def footage_data(config: FootageConfig) -> Data:
-    found = scan(find_clips(config.footage, config.planes), config.stride, config.max_pairs)
+    footage = find_footage(config.footage, config.planes, config.pairing, config.stride)
+    found = scan(footage.clips, config.stride, config.max_pairs)
     if small := next((shot for shot in found.shots if min(shot.size) < SMALLEST_SIDE), None):
         raise InputError(f"{small.clip.url} is {show_size(small.size)}; training needs {SMALLEST_SIDE} px a side.")
     for why in found.unreadable[:3]:
         log.warning("Left a frame out: %s", why)
     whole_pairs = found.pairs >= ENOUGH_PAIRS + 2 * HELD_BACK * (config.stride - 1)
     groups, held = (_hold_back_pairs if whole_pairs else _hold_back_strips)(found, config.stride)
-    return Data([_train_set(groups, found, config)], [PairSet("held_back", held)])
+    return Data(
+        [replace(_train_set(groups, found, config), account=_account(footage, found))], [PairSet("held_back", held)]
+    )
 
 
-def all_pairs(inputs: Sequence[str], planes: Planes, stride: int, max_pairs: int | None, shown: bool) -> PairSet:
+def all_pairs(footage: Footage, stride: int, max_pairs: int | None, shown: bool) -> PairSet:
     """The usable pairs of some footage, whole."""
-    found = scan(find_clips(inputs, planes), stride, max_pairs, shown)
+    found = scan(footage.clips, stride, max_pairs, shown)
+    _account(footage, found).say()
     for why in found.unreadable:
         log.warning("Left a frame out: %s", why)
     pairs = [pair for shot in found.shots for group in _chunks(shot, stride, WHOLE, 16) for pair in group]
     return PairSet("frames", pairs, note=found.note()).spread(max_pairs or 0)
+
+
+def _account(footage: Footage, found: Scan) -> Account:
+    return footage.account._replace(doubts=[*footage.account.doubts, *found.doubts.values()])
 
 
 def _chunks(shot: Shot, stride: int, window: Window, length: int = CHUNK_PAIRS) -> Iterator[list[ClipPair]]:

@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.continuity import classify, measure, thumbnail
+from tacitflow.footage.continuity import alternation_warning, classify, glimpses, measure_glimpses
 from tacitflow.formats.frames import Size
 from tacitflow.utils.console import Meter
 from tacitflow.utils.errors import InputError
@@ -30,6 +30,7 @@ class Scan:
     shots: list[Shot] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
     unreadable: list[str] = field(default_factory=list)
+    doubts: dict[Clip, str] = field(default_factory=dict)
     sampled: float = 1.0  # the share of the footage that was looked at
 
     @property
@@ -45,15 +46,17 @@ class Scan:
 
 def scan(clips: Sequence[Clip], stride: int, max_pairs: int | None, shown: bool = True) -> Scan:
     """Decode the clips once or, if they hold more than `max_pairs`, stretches spread evenly over them."""
-    stretches = [(clip, run) for clip in clips for run in clip.runs if len(run) > stride]
+    # Double frames are read in one pass too, since seeking for each pair would be slow.
+    runs = [(clip, run) for clip in clips for run in ([range(len(clip))] if clip.double_frames else clip.runs)]
+    stretches = [(clip, run) for clip, run in runs if len(run) > stride]
     if not stretches:
         raise InputError(f"A stride of {stride} needs {stride + 1} frames in a row, and no clip has them.")
-    found, total = Scan(), sum(len(run) - stride for _, run in stretches)
+    found, total = Scan(), _pair_count(stretches, stride)
     if max_pairs and total > max_pairs:
-        pieces = [(clip, run[at : at + STRETCH + stride]) for clip, run in stretches for at in _offsets(run, stride)]
+        pieces = [(clip, piece) for clip, run in stretches for piece in _pieces(clip, run, stride)]
         count = max(len(pieces) * max_pairs // total, 1)
         stretches = [pieces[(2 * place + 1) * len(pieces) // (2 * count)] for place in range(count)]
-        found.sampled = sum(len(run) - stride for _, run in stretches) / total
+        found.sampled = _pair_count(stretches, stride) / total
     with Meter("reading the footage", "frames", sum(len(run) for _, run in stretches), shown=shown) as meter:
         for clip, run in stretches:
             _look_at(clip, run, stride, found, meter)
@@ -63,34 +66,43 @@ def scan(clips: Sequence[Clip], stride: int, max_pairs: int | None, shown: bool 
     return found
 
 
-def _offsets(run: range, stride: int) -> range:
-    return range(0, len(run) - stride, STRETCH)
+def _pair_count(stretches: Sequence[tuple[Clip, range]], stride: int) -> int:
+    return sum(len(run) // 2 if clip.double_frames else len(run) - stride for clip, run in stretches)
+
+
+def _pieces(clip: Clip, run: range, stride: int) -> Iterator[range]:
+    overlap = 0 if clip.double_frames else stride
+    return (run[at : at + STRETCH + overlap] for at in range(0, len(run) - stride, STRETCH))
 
 
 def _look_at(clip: Clip, run: range, stride: int, found: Scan, meter: Meter) -> None:
     sizes: dict[int, Size] = {}
 
-    def thumbnails() -> Iterator[np.ndarray | None]:
+    def seen() -> Iterator[list[np.ndarray]]:
         for place, frame in zip(run, clip.tolerant(run), strict=True):
             meter.advance()
             if isinstance(frame, InputError):
                 found.unreadable.append(str(frame))
-                yield None
+                yield []
             else:
                 sizes[place] = frame.shape[:2]
-                yield clip.scale.apply(thumbnail(frame))
+                yield [clip.scale.apply(each) for each in glimpses(frame)]
 
-    steps = [measure(before, after) for before, after in pairwise(thumbnails())]
-    resized = [place for place in run[:-1] if sizes.get(place) != sizes.get(place + 1)]
-    if len(run) == 2 and resized and len(sizes) == 2:
-        first, second = clip.read(run)
-        try:
-            clip.check_sizes(run[0], first, run[1], second)
-        except InputError as error:
-            found.unreadable.append(str(error))
-    kinds = dict(zip(run, classify(steps), strict=False)) | dict.fromkeys(resized, "cut")
+    firsts = run[:-1:2] if clip.double_frames else run[:-1]
+    steps = [measure_glimpses(*both) for place, both in zip(run, pairwise(seen()), strict=False) if place in firsts]
+    resized = [place for place in firsts if sizes.get(place) != sizes.get(place + 1)]
+    for place in resized if len(run) == 2 or clip.double_frames else ():  # elsewhere, a new size is a cut
+        if place in sizes and place + 1 in sizes:
+            first, second = clip.read([place, place + 1])
+            try:
+                clip.check_sizes(place, first, place + 1, second)
+            except InputError as error:
+                found.unreadable.append(str(error))
+    if not clip.double_frames and (doubt := alternation_warning(steps, clip.url)):
+        found.doubts.setdefault(clip, doubt)
+    kinds = dict(zip(firsts, classify(steps, 1, clip.double_frames), strict=True)) | dict.fromkeys(resized, "cut")
     found.left_out.update(kind for place, kind in kinds.items() if place in sizes and place + 1 in sizes)
-    for is_cut, group in groupby(kinds, key=lambda place: kinds[place] == "cut"):
+    for (is_cut, _), group in groupby(kinds, key=lambda place: (kinds[place] == "cut", sizes.get(place))):
         places = list(group)
         starts = places[: max(len(places) - stride + 1, 0)]
         moving = [at for at in starts if any(kinds[at + step] == "motion" for step in range(stride))]

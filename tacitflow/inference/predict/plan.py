@@ -63,7 +63,7 @@ def make_plan(
     if not usable:
         raise InputError(f"A stride of {options.stride} needs {options.stride + 1} frames in a row; no clip has them.")
     by_name = [name for name, kind in FORMATS.items() if storage.suffix(url) in kind.suffixes]
-    one_file = bool(by_name) and not out.endswith("/")
+    one_file = names_a_file(out)
     if one_file:
         formats = formats or by_name[:1]
         _check_one_file(out, formats, by_name, usable, options.stride)
@@ -92,6 +92,10 @@ def make_plan(
     )
     mention_scales(usable, options, measured)
     return plan
+
+
+def names_a_file(out: str) -> bool:
+    return not out.endswith("/") and any(storage.suffix(out) in kind.suffixes for kind in FORMATS.values())
 
 
 def files_of(clip: Clip) -> list[str]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import av
 import numpy as np
 
-from tacitflow.footage.continuity import Kind, Step, classify, measure, thumbnail
+from tacitflow.footage.continuity import Kind, Step, alternation_warning, classify, glimpses, measure_glimpses
 from tacitflow.formats.frames import show_size
 from tacitflow.inference.estimator import FlowEstimator
 from tacitflow.inference.predict.outputs import Target
@@ -73,18 +73,19 @@ def _predict_clip(estimator: FlowEstimator, progress: Progress, number: int, sto
                     with _writing(target.url if output.per_pair else output.url):
                         output.write(result)
                 with _writing(progress.plan.url):
-                    steps.write(done, np.array(measure(thumbnail(first), thumbnail(second))))
+                    steps.write(done, np.array(measure_glimpses(glimpses(first), glimpses(second))))
                     progress.advance(number, done + 1, speed)
                 done += 1
                 meter.advance_aloud()
     except _Unreadable as error:
         failure = error
 
-    kinds = classify([Step(*step) for step in steps.read(done)], target.options.stride) if done else []
+    measured = [Step(*step) for step in steps.read(done)] if done else []
+    kinds = classify(measured, target.options.stride, target.clip.double_frames)
     for output in task.outputs if done else ():
         with _writing(output.url):
             output.publish(kinds)
-    _warn_of_cuts(target, kinds)
+    _warn_of_cuts(target, measured, kinds)
     if failure:
         kept_pairs = f"the {done:,} pairs before it are" if done != 1 else "the pair before it is"
         raise InputError(f"{str(failure).rstrip('.')}; {kept_pairs} kept in {target.url}.") from failure
@@ -123,7 +124,10 @@ def _writing(url: str) -> Iterator[None]:
         raise InputError(f"Cannot write {url}: {reason}; when that is mended, {GO_ON}.") from error
 
 
-def _warn_of_cuts(target: Target, kinds: Sequence[Kind]) -> None:
+def _warn_of_cuts(target: Target, steps: Sequence[Step], kinds: Sequence[Kind]) -> None:
+    in_a_row = target.options.stride == 1 and not target.clip.double_frames
+    if in_a_row and (doubt := alternation_warning(steps, target.clip.url)):
+        log.warning("%s", doubt)
     if cuts := [start for start, kind in zip(target.starts, kinds, strict=False) if kind == "cut"]:
         log.warning(
             "%d pairs span a cut, so their flow means nothing; the first starts at %s.",

@@ -43,6 +43,8 @@ def show_overview(job: Job, ranks: Ranks) -> None:
     for place, each in job.train_sets.items():
         size, note = show_size(job.frame_sizes[place]), f" ({each.note})" if each.note else ""
         log.info("train     %s: %s pairs at %s%s", each.name, f"{len(each.pairs):,}", size, note)
+        if each.account:
+            each.account.say()
     for each in job.validation:
         note = "" if each.labelled else ", without ground truth"
         log.info("validate  %s: %s pairs%s", each.name, f"{len(each.pairs):,}", note)

@@ -1,0 +1,85 @@
+"""What the user is told about the pairing: one line, and a warning for each doubt."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tacitflow import storage
+from tacitflow.footage.clip import Clip
+from tacitflow.footage.images import Images
+from tacitflow.footage.spliced import Frame, Spliced
+from tacitflow.footage.timeline import Gaps
+from tacitflow.utils.console import ASIDE
+
+log = logging.getLogger(__name__)
+
+MOST_NAMED = 3
+
+
+class Account(NamedTuple):
+    line: str
+    doubts: Sequence[str] = ()
+
+    def say(self) -> None:
+        log.info("%s", self.line, extra=ASIDE)
+        for doubt in self.doubts:
+            log.warning("%s", doubt)
+
+
+def pairing_line(how: str, clips: Sequence[Clip], offered: Sequence[Clip], stride: int) -> str:
+    """`offered` holds every frame that might have been paired."""
+    starts = {clip: own for clip in clips if (own := clip.starts(stride))}
+    examples = [" with ".join(_both(clip, own[0], own[0] + stride)) for clip, own in starts.items()]
+    used = {_source(clip, at + step) for clip, own in starts.items() for at in own for step in (0, stride)}
+    left = [_short(frame) for clip in offered for at in range(len(clip)) if (frame := _source(clip, at)) not in used]
+    gaps = [_step(clip, run.start) for clip in offered if not clip.double_frames for run in clip.runs[1:]]
+    counts = _counted(sum(map(len, starts.values())), "pair") + f" in {len(starts):,} clips" * (len(starts) > 1)
+    parts = [f"Paired {how}: {counts}" + f", such as {' and '.join(examples[:2])}" * bool(examples)]
+    parts += [f"{_counted(len(gaps), 'gap')}, {_some(gaps)}"] * bool(gaps)
+    return "; ".join([*parts, f"{_counted(len(left), 'frame')} left out" + f" ({_some(left)})" * bool(left)]) + "."
+
+
+def unclear_steps(clips: Sequence[Clip], gaps: Gaps | None) -> list[str]:
+    """Warnings, if frames are paired across a gap or across what may be one."""
+    timed = [(clip, clip.timeline) for clip in clips if isinstance(clip, Images) and clip.timeline]
+    doubts = []
+    if steps := [_step(clip, place) for clip, timeline in timed for place in timeline.unclear]:
+        advice = "" if gaps else "; --gaps split leaves the longer steps out"
+        doubts.append(
+            f"The names are unevenly spaced {_some(steps)}. Each such step is paired and counts as one frame "
+            f"interval, so its speed and the times after it are wrong if it took more or less than that{advice}."
+        )
+    long = [(clip, at) for clip, _ in timed for at in clip.starts(1) if clip.moment(at + 1) - clip.moment(at) > 1]
+    if steps := [_step(clip, at + 1) for clip, at in long]:
+        doubts.append(
+            f"A pair spans the gap {_some(steps)}. Its flow is the whole displacement, and its speed and the times "
+            "after it count the frames that the names skip."
+        )
+    return doubts
+
+
+def _source(clip: Clip, place: int) -> Frame:
+    return _source(*clip.frames[place]) if isinstance(clip, Spliced) else Frame(clip, place)
+
+
+def _short(frame: Frame) -> str:
+    clip, place = frame
+    return storage.name(clip.urls[place]) if isinstance(clip, Images) else f"frame {place} of {storage.name(clip.url)}"
+
+
+def _both(clip: Clip, first: int, second: int) -> list[str]:
+    frames = [_source(clip, place) for place in (first, second)]
+    names = list(map(_short, frames))
+    return names if names[0] != names[1] else list(map(str, frames))
+
+
+def _step(clip: Clip, place: int) -> str:
+    return "between " + " and ".join(_both(clip, place - 1, place))
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+def _some(things: Sequence[str]) -> str:
+    return ", ".join(things[:MOST_NAMED]) + f", and {len(things) - MOST_NAMED:,} more" * (len(things) > MOST_NAMED)

@@ -1,0 +1,77 @@
+"""From what the user names (files, folders, patterns, URLs) to files, and to the clips that they are by themselves."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from tacitflow import storage
+from tacitflow.footage.clip import Clip
+from tacitflow.footage.images import Images
+from tacitflow.footage.names import family, natural_order, sequences
+from tacitflow.footage.opening import is_footage, is_one_image, open_file
+from tacitflow.footage.planes import Planes
+from tacitflow.footage.results import without_results
+from tacitflow.footage.timeline import Gaps
+from tacitflow.utils.errors import InputError
+
+MAX_DEPTH = 4  # of folders below one that is named
+FILES_OPENED = 64  # of those that are named alike, to see whether all are single frames
+
+
+def find_files(inputs: Sequence[str]) -> list[str]:
+    found: list[str] = []
+    for name in inputs:
+        if not (files := list(_files(name))):
+            raise InputError(f"{name} holds no video, TIFF stack or frames.")
+        found += files
+    return list(dict.fromkeys(found))
+
+
+def open_files(urls: Sequence[str], planes: Planes, gaps: Gaps | None, parts: bool = False) -> list[Clip]:
+    """An image in no series is a clip of one frame. Among `parts`, so is one that is named like a stack."""
+    folders = defaultdict(list)
+    for url in urls:
+        folders[storage.parent(url)].append(url)
+    return [clip for folder, own in folders.items() for clip in _clips_in(folder, own, planes, gaps, parts)]
+
+
+def _files(name: str) -> Iterator[str]:
+    """A name that exists is never read as a pattern."""
+    if storage.is_file(name):
+        yield storage.absolute(name)
+    elif storage.exists(name):
+        yield from without_results(_files_below(storage.absolute(name), MAX_DEPTH))
+    elif matches := storage.matching(name):
+        for url in without_results(sorted(matches, key=natural_order)):
+            yield from [url] * is_footage(url) if storage.is_file(url) else _files(url)
+    else:
+        raise InputError(f"{name} does not exist.")
+
+
+def _files_below(folder: str, depth: int) -> Iterator[str]:
+    listing = storage.listing(folder)
+    yield from (storage.join(folder, name) for name in sorted(listing.files, key=natural_order) if is_footage(name))
+    if depth and not {"run.json", "segments.json"} & set(listing.files):  # the pictures in those are not footage
+        for child in sorted(listing.folders, key=natural_order):
+            yield from _files_below(storage.join(folder, child), depth - 1)
+
+
+def _clips_in(folder: str, urls: list[str], planes: Planes, gaps: Gaps | None, parts: bool) -> Iterator[Clip]:
+    families = defaultdict(list)
+    for url in urls:
+        families[family(url), storage.suffix(url)].append(url)
+    found = [(_single_frames(alike, planes), alike) for alike in families.values()]
+    frames = {url for singles, _ in found for url in singles}
+    yield from (clip for url in urls if url not in frames for clip in open_file(url, planes))
+    in_series = [url for singles, alike in found if not parts or singles == alike for url in singles]
+    clips = sequences(storage.name(folder), in_series, planes, gaps)
+    yield from clips
+    lone = frames - {url for clip in clips for url in clip.urls}
+    yield from (Images(storage.stem(url), [url], planes) for url in urls if url in lone)
+
+
+def _single_frames(alike: list[str], planes: Planes) -> list[str]:
+    """Opening each of thousands of frames would be slow. `Images` refuses a stack that hides among them."""
+    sample = {*alike[:: -(-len(alike) // FILES_OPENED)], alike[-1]}
+    if all(is_one_image(url, planes) for url in alike if url in sample):
+        return alike
+    return [url for url in alike if is_one_image(url, planes)]
