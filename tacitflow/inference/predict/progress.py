@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel, NonNegativeInt
 
 from tacitflow import storage
-from tacitflow.footage.results import list_results
+from tacitflow.footage.results import RESULTS, list_results
 from tacitflow.inference.predict.fingerprint import Fingerprint, difference, digest
 from tacitflow.inference.predict.plan import FORMATS, Plan
 from tacitflow.storage.clashes import real_place
@@ -142,14 +142,20 @@ class Progress(ExitStack):
             with suppress(InputError):  # without the record, a later --resume only warns
                 storage.write(self.record.as_posix(), self.state.model_dump_json().encode())
         if self.broken_off:  # a killed process leaves the file that it was writing
-            endings = (*(f"{suffix}.part" for kind in FORMATS.values() for suffix in kind.suffixes), ".json.part")
-            for folder in {storage.parent(url) for url in self.plan.urls()}:
-                for url in storage.hidden(folder):
-                    if url.lower().endswith(endings):
-                        storage.remove(url)
+            self._remove_parts()
         self.close()
         storage.remove_folder(self.work.as_posix())
         storage.remove_folder(self.folder)
+
+    def _remove_parts(self) -> None:
+        """In a folder of results, also those of other formats. A single file may lie among anybody's."""
+        ends = [suffix for kind in FORMATS.values() for suffix in kind.suffixes]
+        ends = [f"/.{storage.name(url)}" for url in self.plan.urls()] if self.plan.is_file else ends
+        endings = tuple(f"{end}.part" for end in (*ends, RESULTS))
+        for folder in {storage.parent(url) for url in self.plan.urls()}:
+            for url in storage.hidden(folder):
+                if url.endswith(endings):
+                    storage.remove(url)
 
 
 def _read(url: str) -> State | None:
