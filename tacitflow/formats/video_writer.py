@@ -14,7 +14,8 @@ class VideoWriter:
 
     def __init__(self, file: IO[bytes], suffix: str, rate: float) -> None:
         self.container = av.open(file, "w", format=_container(suffix))
-        self.stream = self.container.add_stream("libx264", Fraction(rate).limit_denominator(1001), {"crf": "18"})
+        options = {"crf": "18", "x264-params": "cpu-independent=1"}  # the same frames, whatever the instruction set
+        self.stream = self.container.add_stream("libx264", Fraction(rate).limit_denominator(1001), options)
         self.count = 0
 
     def write(self, picture: np.ndarray) -> None:
