@@ -65,7 +65,7 @@ class Parser(argparse.ArgumentParser):
         add("--interleaved", type=_channels, metavar="N", help="the frames are N channels in turn; add --channel")
         add("--channel", type=_index, metavar="C", help="the channel to use, counted from 0")
         add("--z", type=_slice, metavar="Z", help="the z-slice to use, counted from 0, or max for their projection")
-        add("--axes", type=_axes, help="a TIFF stack's axes, such as TYX or TCYX, if the file is unclear or wrong")
+        add("--axes", type=_axes, help="a stack's axes, such as TYX or TCYX, if the file is unclear or wrong")
         add("--nodata", type=_number, metavar="VALUE", help="the value, or palette index, of pixels with no data")
 
     def add_run_flags(self, group: str) -> None:
@@ -174,7 +174,7 @@ def _slice(text: str) -> int | str:
 
 def _axes(text: str) -> str:
     if not re.fullmatch(AXES, text.upper()):
-        raise argparse.ArgumentTypeError(f"it must be some of T, Z and C and then YX, such as TCYX, not '{text}'")
+        raise argparse.ArgumentTypeError(f"it must be YX and some of T, Z, C and S, such as TCYX, not '{text}'")
     return text.upper()
 
 

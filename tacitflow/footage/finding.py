@@ -10,7 +10,7 @@ from tacitflow.footage.account import Account, pairing_line, unclear_steps
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.images import Images
 from tacitflow.footage.names import exposures, family, natural_order, series
-from tacitflow.footage.opening import is_one_image
+from tacitflow.footage.opening import Opener
 from tacitflow.footage.pairing import Pairing, double_frames, joined, matched, one_channel
 from tacitflow.footage.planes import Planes
 from tacitflow.footage.searching import find_files, open_files
@@ -120,8 +120,10 @@ class _Search:
     def _two_images(self, inputs: Sequence[str]) -> list[Clip]:
         """Just two image files are a pair, in the order given."""
         is_pair = len(inputs) == 2 and not self.asked.interleaved
-        if is_pair and all(storage.is_file(url) and is_one_image(url, self.planes) for url in inputs):
-            return [Images(storage.stem(inputs[0]), inputs, self.planes)]
+        opener = Opener(self.planes)
+        if is_pair and all(storage.is_file(url) and opener.is_one_image(url) for url in inputs):
+            opener.stacks.report(clips := [Images(storage.stem(inputs[0]), inputs, self.planes)])
+            return [*clips]
         return []
 
     def _open(self, urls: Sequence[str]) -> list[Clip]:

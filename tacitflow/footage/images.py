@@ -1,15 +1,17 @@
 """Clips of one image file a frame."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from tacitflow import storage
-from tacitflow.footage.clip import Clip
+from tacitflow.footage.clip import Calibration, Clip
 from tacitflow.footage.image_files import read_still
 from tacitflow.footage.planes import Planes
-from tacitflow.footage.stack import TIFF_SUFFIXES, Stack
+from tacitflow.footage.stack import STACK_SUFFIXES, Stack
 from tacitflow.footage.timeline import Timeline
 from tacitflow.utils.errors import InputError
 
@@ -28,6 +30,14 @@ class Images(Clip):
     def files(self) -> Sequence[str]:
         return self.urls
 
+    @cached_property
+    def calibration(self) -> Calibration:  # type: ignore[override]
+        """That of the first file. If it cannot be read, that is reported with its frame."""
+        with suppress(InputError):
+            if storage.suffix(self.url) in STACK_SUFFIXES:
+                return Stack(self.url, self._planes).calibration
+        return Calibration()
+
     @property
     def runs(self) -> list[range]:
         breaks = self.timeline.breaks if self.timeline else []
@@ -44,7 +54,7 @@ class Images(Clip):
 
     def read(self, places: Sequence[int]) -> Iterator[np.ndarray]:
         for url in (self.urls[place] for place in places):
-            if storage.suffix(url) in TIFF_SUFFIXES:
+            if storage.suffix(url) in STACK_SUFFIXES:
                 if len(stack := Stack(url, self._planes)) > 1:
                     raise InputError(f"{url} is a stack of {len(stack)} frames among single ones; name it by itself.")
                 yield from stack.read([0])

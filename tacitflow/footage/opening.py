@@ -4,26 +4,40 @@ from tacitflow import storage
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.image_files import ANIMATION_SUFFIXES, Animation, is_animation
 from tacitflow.footage.planes import Planes
-from tacitflow.footage.stack import TIFF_SUFFIXES, Stack, open_stacks
+from tacitflow.footage.stack import STACK_SUFFIXES, TIFF_SUFFIXES
+from tacitflow.footage.stack_search import Stacks
 from tacitflow.footage.video import VIDEO_SUFFIXES, Video
 from tacitflow.formats.frames import FRAME_SUFFIXES
 
-IMAGE_SUFFIXES = (*FRAME_SUFFIXES, *ANIMATION_SUFFIXES, *TIFF_SUFFIXES)  # of files that may hold a single frame
+IMAGE_SUFFIXES = (*FRAME_SUFFIXES, *ANIMATION_SUFFIXES, *TIFF_SUFFIXES, ".npy")  # such a file may be one frame
 
 
 def is_footage(url: str) -> bool:
     return storage.suffix(url) in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
 
 
+class Opener:
+    """For the files of one search, as several may hold one recording."""
+
+    def __init__(self, planes: Planes) -> None:
+        self.planes, self.stacks = planes, Stacks(planes)
+
+    def is_one_image(self, url: str) -> bool:
+        """Whether a file is a single frame, which `Images` reads."""
+        if storage.suffix(url) in STACK_SUFFIXES:
+            return self.stacks.is_one_image(url)
+        return storage.suffix(url) in IMAGE_SUFFIXES and not is_animation(url)
+
+    def open_file(self, url: str) -> list[Clip]:
+        """The clips of a file that is not one image, unless another file has given them."""
+        if storage.suffix(url) in STACK_SUFFIXES:
+            return [*self.stacks.clips(url)]
+        return [(Animation if storage.suffix(url) in ANIMATION_SUFFIXES else Video)(url, self.planes)]
+
+
 def is_one_image(url: str, planes: Planes) -> bool:
-    """Whether a file is a single frame, which `Images` reads."""
-    if storage.suffix(url) in TIFF_SUFFIXES:
-        return len(Stack(url, planes)) == 1
-    return storage.suffix(url) in IMAGE_SUFFIXES and not is_animation(url)
-
-
-def open_file(url: str, planes: Planes) -> list[Clip]:
-    """The clips of a file that is not one image."""
-    if storage.suffix(url) in TIFF_SUFFIXES:
-        return [*open_stacks(url, planes)]
-    return [Animation(url, planes) if storage.suffix(url) in ANIMATION_SUFFIXES else Video(url, planes)]
+    """For a file by itself. One that may as well be a few grey frames is refused."""
+    opener = Opener(planes)
+    if is_one := opener.is_one_image(url):
+        opener.stacks.report([])
+    return is_one

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeInt
 
 from tacitflow.config.section import Section
 
-AXES = "^[TZC]{0,3}YX$"
+AXES = "^[TZCS]{0,4}YX[TZCS]{0,4}$"  # S is the colours of one pixel
 
 
 class Planes(Section):

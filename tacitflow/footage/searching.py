@@ -7,9 +7,10 @@ from tacitflow import storage
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.images import Images
 from tacitflow.footage.names import family, natural_order, sequences
-from tacitflow.footage.opening import is_footage, is_one_image, open_file
+from tacitflow.footage.opening import Opener, is_footage
 from tacitflow.footage.planes import Planes
 from tacitflow.footage.results import without_results
+from tacitflow.footage.stack_search import without_stray_arrays
 from tacitflow.footage.timeline import Gaps
 from tacitflow.utils.errors import InputError
 
@@ -20,7 +21,10 @@ FILES_OPENED = 64  # of those that are named alike, to see whether all are singl
 def find_files(inputs: Sequence[str]) -> list[str]:
     found: list[str] = []
     for name in inputs:
-        if not (files := list(_files(name))):
+        files = list(_files(name))
+        if any(storage.suffix(url) == ".npy" for url in files) and not storage.is_file(name):
+            files = without_stray_arrays(files, _give_a_clip([url for url in files if storage.suffix(url) != ".npy"]))
+        if not files:
             raise InputError(f"{name} holds no video, TIFF stack or frames.")
         found += files
     return list(dict.fromkeys(found))
@@ -31,7 +35,17 @@ def open_files(urls: Sequence[str], planes: Planes, gaps: Gaps | None, parts: bo
     folders = defaultdict(list)
     for url in urls:
         folders[storage.parent(url)].append(url)
-    return [clip for folder, own in folders.items() for clip in _clips_in(folder, own, planes, gaps, parts)]
+    opener = Opener(planes)
+    clips = [clip for folder, own in folders.items() for clip in _clips_in(folder, own, opener, gaps, parts)]
+    opener.stacks.report(clips)
+    return clips
+
+
+def _give_a_clip(urls: Sequence[str]) -> bool:
+    try:
+        return len(urls) > 1 or not all(map(Opener(Planes()).is_one_image, urls))
+    except InputError:  # such as a stack that needs a flag
+        return True
 
 
 def _files(name: str) -> Iterator[str]:
@@ -55,13 +69,13 @@ def _files_below(folder: str, depth: int) -> Iterator[str]:
             yield from _files_below(storage.join(folder, child), depth - 1)
 
 
-def _clips_in(folder: str, urls: list[str], planes: Planes, gaps: Gaps | None, parts: bool) -> Iterator[Clip]:
-    families = defaultdict(list)
+def _clips_in(folder: str, urls: list[str], opener: Opener, gaps: Gaps | None, parts: bool) -> Iterator[Clip]:
+    families, planes = defaultdict(list), opener.planes
     for url in urls:
         families[family(url), storage.suffix(url)].append(url)
-    found = [(_single_frames(alike, planes), alike) for alike in families.values()]
+    found = [(_single_frames(alike, opener), alike) for alike in families.values()]
     frames = {url for singles, _ in found for url in singles}
-    yield from (clip for url in urls if url not in frames for clip in open_file(url, planes))
+    yield from (clip for url in urls if url not in frames for clip in opener.open_file(url))
     in_series = [url for singles, alike in found if not parts or singles == alike for url in singles]
     clips = sequences(storage.name(folder), in_series, planes, gaps)
     yield from clips
@@ -69,9 +83,9 @@ def _clips_in(folder: str, urls: list[str], planes: Planes, gaps: Gaps | None, p
     yield from (Images(storage.stem(url), [url], planes) for url in urls if url in lone)
 
 
-def _single_frames(alike: list[str], planes: Planes) -> list[str]:
+def _single_frames(alike: list[str], opener: Opener) -> list[str]:
     """Opening each of thousands of frames would be slow. `Images` refuses a stack that hides among them."""
     sample = {*alike[:: -(-len(alike) // FILES_OPENED)], alike[-1]}
-    if all(is_one_image(url, planes) for url in alike if url in sample):
+    if all(opener.is_one_image(url) for url in alike if url in sample):
         return alike
-    return [url for url in alike if is_one_image(url, planes)]
+    return [url for url in alike if opener.is_one_image(url)]

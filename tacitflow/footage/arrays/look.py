@@ -1,0 +1,56 @@
+"""From stored values to the picture that a viewer shows, with NaN where there is no data."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tacitflow.footage.intensity import blanked
+
+NEARLY_LARGEST = 0.999  # a float type's largest value marks no data, and is often written with few digits
+
+
+class Look(NamedTuple):
+    orientation: int = 1  # TIFF's tag: 1 to 4 keep rows as rows, 5 to 8 make them columns
+    palette: np.ndarray | None = None  # N x 3
+    black: float | None = None  # the stored value of black, where zero is white
+    nodata: float | None = None
+
+    @property
+    def transposed(self) -> bool:
+        return self.orientation > 4
+
+    def shown(self, stored: np.ndarray, nodata: float | None) -> np.ndarray:
+        """A new array, from H x W or H x W x C. `nodata` applies beside the file's own value."""
+        marks = [_equal(stored, value) for value in (self.nodata, nodata) if value is not None]
+        frame = stored.astype(stored.dtype.newbyteorder("="))
+        if marks:
+            missing = np.any([mark if mark.ndim == 2 else mark[..., :3].all(axis=-1) for mark in marks], axis=0)
+            frame[missing] = 0
+        if self.palette is not None:
+            frame = self.palette[frame.astype(np.intp)]
+        elif self.black is not None:
+            frame = ~frame if frame.dtype == bool else frame.dtype.type(self.black) - frame
+        if frame.dtype == bool:
+            frame = frame * np.uint8(255)
+        if marks:
+            frame = blanked(frame, missing)
+        frame = frame.swapaxes(0, 1) if self.transposed else frame
+        rows, columns = ((1, 1), (1, -1), (-1, -1), (-1, 1))[(self.orientation - 1) % 4]
+        return np.ascontiguousarray(frame[::rows, ::columns])
+
+
+def _equal(stored: np.ndarray, value: float) -> np.ndarray:
+    if stored.dtype.kind != "f":
+        return stored == value
+    largest = float(np.finfo(stored.dtype).max)
+    if stored.dtype.itemsize > 2 and NEARLY_LARGEST <= abs(value) / largest <= 1 / NEARLY_LARGEST:
+        return stored <= -NEARLY_LARGEST * largest if value < 0 else stored >= NEARLY_LARGEST * largest
+    with np.errstate(over="ignore"):
+        return stored == stored.dtype.type(value)
+
+
+def can_hold(dtype: np.dtype, value: float) -> bool:
+    if dtype.kind == "f":
+        return not np.isfinite(value) or abs(value) * NEARLY_LARGEST <= float(np.finfo(dtype).max)
+    lowest, highest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return float(value).is_integer() and lowest <= value <= highest
