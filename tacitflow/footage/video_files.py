@@ -121,6 +121,8 @@ def scan_video(url: str, check: bool) -> Contents:
         order, failed, resized = _decode_all(url, careful or doubt)
         if failed and not (careful or doubt):
             order, failed, resized = _decode_all(url, careful=True)
+        if resized and kind == "mpegts":  # where two streams were joined, the packets' counter jumps
+            broken -= {order[resized[0]] - 2, order[resized[0]] - 1}
         broken |= failed
     sound = _sound(packets, order, broken)
     if not sound.any():

@@ -98,5 +98,7 @@ def test_a_change_of_size_is_named_by_its_frame(tmp_path, caplog, suffix):
     (tmp_path / f"a.{suffix}").write_bytes(b"".join(parts))
     (clip,) = clips_of(tmp_path / f"a.{suffix}")
     assert "changes size at frame 8, from 48 x 64 to 32 x 64" in caplog.text
-    assert [frame.shape[0] for frame in clip.read([0, len(clip) - 1])] == [48, 32]
-    assert clip.where(len(clip) - 8).startswith("frame 8 of")
+    pairs = clip.pairs(clip.starts(1), 1)
+    assert [next(pairs)[1].shape[:2] for _ in range(7)] == [(48, 64)] * 7
+    with pytest.raises(InputError, match=r"frame 8 of .* is 32 x 64"):
+        next(pairs)
