@@ -31,11 +31,19 @@ def find_clips(inputs: Sequence[str], planes: Planes, pairing: Pairing = NEIGHBO
 
 
 def find_footage(
-    inputs: Sequence[str], planes: Planes, pairing: Pairing = NEIGHBOURS, stride: int = 1, one_file: bool = False
+    inputs: Sequence[str],
+    planes: Planes,
+    pairing: Pairing = NEIGHBOURS,
+    stride: int = 1,
+    one_file: bool = False,
+    check: bool = True,
 ) -> Footage:
-    """If the results go into `one_file`, pairs such as 001a and 001b are one recording without being asked."""
+    """If the results go into `one_file`, pairs such as 001a and 001b are one recording without being asked.
+
+    `check` decodes each video once, to find damage. A caller that samples frames and skips bad ones can do without.
+    """
     _check_flags(planes, pairing, stride)
-    search = _Search(planes, pairing)
+    search = _Search(planes, pairing, check)
     how = "neighbouring frames" if stride == 1 else f"frames {stride} apart"
     if pairing.pair_with:
         how, clips = "first frames with second frames", [search.first_with_second(inputs, pairing.pair_with)]
@@ -70,8 +78,8 @@ def _check_flags(planes: Planes, pairing: Pairing, stride: int) -> None:
 class _Search:
     """Opens the files, then joins them, then picks the channel, and notes what the account needs."""
 
-    def __init__(self, planes: Planes, pairing: Pairing) -> None:
-        self.asked, self.pairing = planes, pairing
+    def __init__(self, planes: Planes, pairing: Pairing, check: bool) -> None:
+        self.asked, self.pairing, self.check = planes, pairing, check
         self.planes = planes.model_copy(update={"channel": None, "interleaved": None}) if planes.interleaved else planes
         self.offered: list[Clip] = []
         self.doubts: list[str] = []
@@ -128,7 +136,7 @@ class _Search:
 
     def _open(self, urls: Sequence[str]) -> list[Clip]:
         try:
-            clips = open_files(urls, self.planes, self.pairing.gaps, parts=self.pairing.join)
+            clips = open_files(urls, self.planes, self.pairing.gaps, self.pairing.join, self.check)
         except InputError as error:
             if self.asked.interleaved and "--channel" in str(error):
                 raise InputError(f"--interleaved is for files without channels of their own, but {error}") from error

@@ -19,8 +19,8 @@ def is_footage(url: str) -> bool:
 class Opener:
     """For the files of one search, as several may hold one recording."""
 
-    def __init__(self, planes: Planes) -> None:
-        self.planes, self.stacks = planes, Stacks(planes)
+    def __init__(self, planes: Planes, check: bool = True) -> None:
+        self.planes, self.stacks, self.check = planes, Stacks(planes), check
 
     def is_one_image(self, url: str) -> bool:
         """Whether a file is a single frame, which `Images` reads."""
@@ -32,7 +32,9 @@ class Opener:
         """The clips of a file that is not one image, unless another file has given them."""
         if storage.suffix(url) in STACK_SUFFIXES:
             return [*self.stacks.clips(url)]
-        return [(Animation if storage.suffix(url) in ANIMATION_SUFFIXES else Video)(url, self.planes)]
+        if storage.suffix(url) in ANIMATION_SUFFIXES:
+            return [Animation(url, self.planes)]
+        return [Video(url, self.planes, self.check)]
 
 
 def is_one_image(url: str, planes: Planes) -> bool:

@@ -30,12 +30,12 @@ def find_files(inputs: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def open_files(urls: Sequence[str], planes: Planes, gaps: Gaps | None, parts: bool = False) -> list[Clip]:
+def open_files(urls: Sequence[str], planes: Planes, gaps: Gaps | None, parts: bool, check: bool) -> list[Clip]:
     """An image in no series is a clip of one frame. Among `parts`, so is one that is named like a stack."""
     folders = defaultdict(list)
     for url in urls:
         folders[storage.parent(url)].append(url)
-    opener = Opener(planes)
+    opener = Opener(planes, check)
     clips = [clip for folder, own in folders.items() for clip in _clips_in(folder, own, opener, gaps, parts)]
     opener.stacks.report(clips)
     return clips

@@ -2,8 +2,8 @@ import av
 import numpy as np
 import pytest
 
+from tacitflow.footage.finding import find_footage
 from tacitflow.footage.planes import Planes
-from tacitflow.footage.video import Video
 from tacitflow.utils.errors import InputError
 from tests.clips import all_frames, clips_of, panning, write_mp4, write_video
 
@@ -86,7 +86,7 @@ def test_no_pair_spans_a_chunk_that_an_avi_file_has_lost(tmp_path):
 def test_damage_that_was_not_looked_for_is_an_error_where_it_is_read(tmp_path):
     content, frames, starts = whole(path := tmp_path / "faststart.mp4")
     path.write_bytes(content[: starts[17]] + bytes(20) + content[starts[17] + 20 :])
-    found = list(Video(str(path), Planes(), check=False).tolerant(range(36)))
+    found = list(find_footage([str(path)], Planes(), check=False).clips[0].tolerant(range(36)))
     read = [place for place, frame in enumerate(found) if not isinstance(frame, InputError)]
     assert 22 <= len(read) < 36
     np.testing.assert_array_equal([found[place] for place in read], frames[read])

@@ -49,7 +49,7 @@ class FootageConfig(DataConfig):
 @DATASETS.register("footage", FootageConfig)
 @lru_cache(maxsize=1)  # `fit` asks again for its report
 def footage_data(config: FootageConfig) -> Data:
-    footage = find_footage(config.footage, config.planes, config.pairing, config.stride)
+    footage = find_footage(config.footage, config.planes, config.pairing, config.stride, check=False)
     found = scan(footage.clips, config.stride, config.max_pairs)
     if small := next((shot for shot in found.shots if min(shot.size) < SMALLEST_SIDE), None):
         raise InputError(f"{small.clip.url} is {show_size(small.size)}; training needs {SMALLEST_SIDE} px a side.")
