@@ -64,7 +64,8 @@ def _source(clip: Clip, place: int) -> Frame:
 
 def _short(frame: Frame) -> str:
     clip, place = frame
-    return storage.name(clip.urls[place]) if isinstance(clip, Images) else f"frame {place} of {storage.name(clip.url)}"
+    url = clip.urls[place] if isinstance(clip, Images) else clip.url
+    return clip.where(place).replace(url, storage.name(url))
 
 
 def _both(clip: Clip, first: int, second: int) -> list[str]:

@@ -170,7 +170,11 @@ class Video(Clip):
 
     def _frames(self, container: InputContainer, stream: VideoStream) -> Iterator[av.VideoFrame]:
         for packet in whole_packets(container, stream):
-            yield from decoded(packet) if self._contents.checked else packet.decode()
+            try:
+                yield from packet.decode()
+            except av.FFmpegError:
+                if not self._contents.checked:  # so the frames that depend on it are not known
+                    return
 
     def _after_seek(self, container: InputContainer, stream: VideoStream, place: int) -> Iterator[av.VideoFrame] | None:
         """Some containers land after the time that was asked for, so ask ever earlier; None if that never helps."""

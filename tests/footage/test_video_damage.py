@@ -89,6 +89,7 @@ def test_damage_that_was_not_looked_for_is_an_error_where_it_is_read(tmp_path):
     found = list(find_footage([str(path)], Planes(), check=False).clips[0].tolerant(range(36)))
     read = [place for place, frame in enumerate(found) if not isinstance(frame, InputError)]
     assert 22 <= len(read) < 36
+    assert str(found[20]).endswith("damaged at frame 20.")
     np.testing.assert_array_equal([found[place] for place in read], frames[read])
 
 
