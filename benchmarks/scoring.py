@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from tacitflow.augment.appearance import degrade
+from tacitflow.augment.composing import compose
+from tacitflow.augment.exposure import expose
 from tacitflow.datasets.sources.catalog import find_sets
 from tacitflow.datasets.synthetic.scenes import Scenes, ScenesConfig
 from tacitflow.footage.dis import dis_flow
@@ -13,7 +14,7 @@ from tacitflow.formats.frames import to_array, to_tensor
 from tacitflow.inference.estimator import Estimate
 from tacitflow.inference.evaluate import read_example
 from tacitflow.inference.pictures import to_bytes
-from tacitflow.methods.collage import CollageConfig, compose
+from tacitflow.methods.collage import CollageConfig, draw_plan
 from tacitflow.utils.randomness import keyed_rng
 
 Labelled = tuple[np.ndarray, np.ndarray, np.ndarray]  # two frames and their true flow
@@ -42,9 +43,10 @@ def generated_pairs(count: int = 24) -> dict[str, list[Labelled]]:
     for number in range(count):
         frame, rng = to_tensor(stills[number].frames()[0]), keyed_rng(0, "validation collage", number)
         source = torch.cat([frame, torch.zeros_like(frame[:2]), torch.ones_like(frame[:1])]).expand(2, -1, -1, -1)
-        frames, flows, _ = compose(source, config, rng)
-        first, second = map(to_array, degrade(frames, config.max_noise, rng))
-        pairs.append((first, second, to_array(flows[0])))
+        plan = draw_plan(config, frame.shape[1:], rng)
+        frames, flows, _ = compose(source[:, None], plan, config.size)
+        first, second = map(to_array, expose(frames[:, 0], plan.exposure))
+        pairs.append((first, second, to_array(flows[0, 0])))
     return {"generated": pairs}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from tacitflow.augment.appearance import change_appearance
+from tacitflow.augment.objects import cut_out
 from tacitflow.config.checking import check_config
 from tacitflow.config.layers import keyed_layer, option_layer, read_layers
 from tacitflow.config.stages import Phase, plan_phases
@@ -18,7 +19,7 @@ from tacitflow.datasets.sources.catalog import find_sets
 from tacitflow.datasets.synthetic.scenes import Scenes, ScenesConfig
 from tacitflow.formats.frames import Size
 from tacitflow.inference.estimator import estimator_of
-from tacitflow.methods.key_objects import KeyObjects, cut_out
+from tacitflow.methods.key_objects import KeyObjects
 from tacitflow.methods.selection import StageMethods
 from tacitflow.models.network import get_model
 from tacitflow.models.weights import BUILT_IN, read_weights

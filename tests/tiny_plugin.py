@@ -13,6 +13,7 @@ from torch import nn
 from tacitflow import plugins
 from tacitflow.datasets.synthetic.scenes import Scene, ScenesConfig
 from tacitflow.models.raft import Raft, RaftConfig
+from tacitflow.ops.reference import batched_on_cpu
 
 
 class TinyConfig(plugins.ModelConfig):
@@ -134,6 +135,15 @@ class Faulty(plugins.StagedTrainer):
             if train.fault == "nan":
                 outcome.terms["smoothness"] = outcome.terms["smoothness"] * torch.nan
         return outcome
+
+
+@plugins.register_trainer("batched", plugins.TrainConfig)
+class Batched(plugins.StagedTrainer):
+    """On a CPU, its methods take the paths of a GPU."""
+
+    def losses(self, batch):
+        with batched_on_cpu():
+            return super().losses(batch)
 
 
 @dataclass(frozen=True)

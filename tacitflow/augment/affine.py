@@ -10,11 +10,13 @@ from pydantic import PositiveFloat as Positive
 from pydantic import model_validator
 from torch import Tensor
 
-from tacitflow.augment.motions import mapped
+from tacitflow.augment.draws import NOISE_KEYS, keyed_noise, uploaded
+from tacitflow.augment.motions import Affine
 from tacitflow.augment.views import View
 from tacitflow.config.section import Section
 from tacitflow.ops.image.segments import ids_at
 from tacitflow.ops.image.warp import pixel_grid, sample
+from tacitflow.ops.reference import sample_by_sample
 from tacitflow.utils.randomness import keyed_rng
 
 MAX_DRAWS = 500
@@ -45,13 +47,14 @@ def affine_view(view: View, config: AffineConfig, rngs: Sequence[np.random.Gener
     """Each sample under a random affine map, with a small further one for frame 2; then flips and noise."""
     height, width = view.flow.shape[-2:]
     to_pixels = np.array([[(width - 1) / 2, 0, (width - 1) / 2], [0, (height - 1) / 2, (height - 1) / 2], [0, 0, 1]])
-    maps = to_pixels @ np.stack([_draw_maps(config, rng) for rng in rngs], axis=1) @ np.linalg.inv(to_pixels)
-    grid = pixel_grid(view.flow)
-    source1, source2 = (mapped(inverse, grid) for inverse in np.linalg.inv(maps))
+    maps = to_pixels @ np.stack([_draw_maps(config, rng) for rng in rngs]) @ np.linalg.inv(to_pixels)
+    records = [tuple(map(Affine.of, (*np.linalg.inv(own), own[1]))) for own in maps]
+    (to_first, to_second, from_second), grid = uploaded(records, view.flow), pixel_grid(view.flow)
+    source1, source2 = to_first(grid), to_second(grid)
     frames = torch.stack([sample(view.first, source1), sample(view.second, source2)], dim=1)
     if config.add_noise:
-        frames = torch.stack([_add_noise(pair, rng) for pair, rng in zip(frames, rngs, strict=True)])
-    flow = mapped(maps[1], source1 + sample(view.flow, source1)) - grid
+        frames = _add_noise(frames, rngs)
+    flow = from_second(source1 + sample(view.flow, source1)) - grid
     segments = view.segments
     if segments is not None:
         segments = torch.cat([ids_at(segments[:, :1], source1), ids_at(segments[:, 1:], source2)], dim=1)
@@ -89,7 +92,13 @@ def _draw_maps(config: AffineConfig, rng: np.random.Generator) -> np.ndarray:
     return np.diag([*mirror, 1]) @ np.stack(maps[1:])
 
 
-def _add_noise(frames: Tensor, rng: np.random.Generator) -> Tensor:
-    generator = torch.Generator(frames.device).manual_seed(int(rng.integers(2**63)))
-    noise = torch.randn(frames.shape, generator=generator, device=frames.device, dtype=frames.dtype)
-    return (frames + rng.uniform(0, MAX_NOISE) * noise).clamp(0, 1)
+def _add_noise(pairs: Tensor, rngs: Sequence[np.random.Generator]) -> Tensor:
+    draws = [(int(rng.integers(2**63)), rng.uniform(0, MAX_NOISE)) for rng in rngs]
+    keys, levels = uploaded([(seed % NOISE_KEYS, level) for seed, level in draws], pairs)
+    if sample_by_sample(pairs):
+        noise = torch.empty_like(pairs, memory_format=torch.contiguous_format)
+        for own, (seed, _) in zip(noise, draws, strict=True):
+            own.normal_(generator=torch.Generator(pairs.device).manual_seed(seed))
+    else:
+        noise = keyed_noise(keys, pairs.shape[1:])
+    return pairs.addcmul(levels[:, None], noise).clamp_(0, 1)

@@ -7,11 +7,11 @@ WHITE = (255,)
 
 
 def outline(side: int, rng: np.random.Generator) -> np.ndarray:
-    """The opacity, in a square with an empty border, of a polygon, a blob, some bars or a swarm of particles."""
+    """The opacity, up to 255, of a polygon, a blob, some bars or particles, in a square with an empty border."""
     canvas = np.zeros((side, side), np.uint8)
     (_polygon, _blob, _bars, _particles)[rng.choice(4, p=[0.42, 0.38, 0.15, 0.05])](canvas, rng)
     canvas[[0, -1]] = canvas[:, [0, -1]] = 0
-    return canvas / np.float32(255)
+    return canvas
 
 
 def _polygon(canvas: np.ndarray, rng: np.random.Generator) -> None:

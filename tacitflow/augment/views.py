@@ -1,6 +1,6 @@
 """Harder views of a pair for self-teaching, with the flow carried along."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tacitflow.augment.draws import upload
 from tacitflow.formats.frames import Size
+from tacitflow.ops.constants import constant
 from tacitflow.ops.image.segments import resize_ids
+from tacitflow.ops.reference import sample_by_sample
 
 SMALLEST_VIEW = 16  # px on a side
 
@@ -30,12 +33,20 @@ def random_window(shape: Sequence[int], size: Size, rng: np.random.Generator) ->
 def crop_view(view: View, size: tuple[int, int], rngs: Sequence[np.random.Generator]) -> View:
     """A random crop of each sample. Pixels that now leave the view keep their flow and stay visible."""
     windows = [random_window(view.flow.shape[-2:], size, rng) for rng in rngs]
-
-    def crop(part: Tensor) -> Tensor:
-        return torch.stack([part[n, :, y, x] for n, (y, x) in enumerate(windows)])
-
+    crop = _slicing(windows) if sample_by_sample(view.flow) else _gathering(windows, size, view.flow)
     segments = None if view.segments is None else crop(view.segments)
     return View(crop(view.first), crop(view.second), crop(view.flow), crop(view.visible), segments)
+
+
+def _slicing(windows: Sequence[tuple[slice, slice]]) -> Callable[[Tensor], Tensor]:
+    return lambda part: torch.stack([part[n, :, y, x] for n, (y, x) in enumerate(windows)])
+
+
+def _gathering(windows: Sequence[tuple[slice, slice]], size: Size, like: Tensor) -> Callable[[Tensor], Tensor]:
+    starts = upload(np.array([y.start * like.shape[3] + x.start for y, x in windows]), like.device)
+    rows, columns = (torch.arange(length, device=like.device) for length in size)
+    places = starts[:, None, None] + columns.add(rows[:, None], alpha=like.shape[3]).flatten()
+    return lambda part: part.flatten(2).gather(2, places.expand(-1, part.shape[1], -1)).unflatten(2, tuple(size))
 
 
 def inner_view(view: View, margin: int) -> View:
@@ -43,6 +54,6 @@ def inner_view(view: View, margin: int) -> View:
     height, width = view.flow.shape[-2:]
     inner = (..., slice(margin, height - margin), slice(margin, width - margin))
     first, second, flow, visible = (F.interpolate(part[inner], (height, width), mode="bilinear") for part in view[:4])
-    zoom = flow.new_tensor([side / (side - 2 * margin) for side in (width, height)]).repeat(flow.shape[1] // 2)
+    zoom = constant(tuple(side / (side - 2 * margin) for side in (width, height)) * (flow.shape[1] // 2), flow)
     segments = None if view.segments is None else resize_ids(view.segments[inner], (height, width))
     return View(first, second, flow * zoom.view(1, -1, 1, 1), visible, segments)

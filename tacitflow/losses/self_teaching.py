@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.losses.objective import sample_mean
+from tacitflow.ops.constants import constant
 from tacitflow.ops.image.warp import resize_flow
 
 
@@ -29,7 +30,7 @@ def every_estimate_term(estimates: Sequence[Tensor], target: Tensor, known: Tens
     for place, flow in enumerate(estimates):
         size = (flow.shape[2], flow.shape[3])
         if pooled is None or pooled.shape[2:] != size:
-            scale = flow.new_tensor([size[1] / target.shape[3], size[0] / target.shape[2], 1]).view(1, 3, 1, 1)
+            scale = constant((size[1] / target.shape[3], size[0] / target.shape[2], 1), flow).view(1, 3, 1, 1)
             pooled = scale * (both if both.shape[2:] == size else F.adaptive_avg_pool2d(both, size))
         distance = ((flow - pooled[:, :2]).square().sum(1, keepdim=True) + 1e-4) ** 0.35
         total = total + (0.5 if place != 1 else 1.0) * sample_mean(distance * pooled[:, 2:])

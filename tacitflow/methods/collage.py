@@ -5,6 +5,7 @@ is the motion that it was pasted with, as for UnSAMFlow's key objects. So the ne
 edges and hidden pixels, of which a photometric loss says little.
 """
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
@@ -14,8 +15,9 @@ from pydantic import NonNegativeFloat as Weight
 from pydantic import PositiveFloat as Positive
 from torch import Tensor
 
-from tacitflow.augment.appearance import degrade, shot_noise
-from tacitflow.augment.layers import Cutout, Layer, background, motion_blur
+from tacitflow.augment.composing import Plan, compose, compose_batch
+from tacitflow.augment.exposure import Exposure, expose, expose_batch
+from tacitflow.augment.layers import Background, Cutout, Layer
 from tacitflow.augment.motions import Motion, random_camera, random_eddies, random_travel
 from tacitflow.augment.views import View
 from tacitflow.config.schema import MethodConfig
@@ -25,8 +27,7 @@ from tacitflow.losses.occlusion import stays_in_view
 from tacitflow.losses.self_teaching import every_estimate_term
 from tacitflow.methods.method import Method, register_method
 from tacitflow.methods.step import Step, Terms
-from tacitflow.ops.image.filters import box_mean
-from tacitflow.ops.image.warp import pixel_grid
+from tacitflow.ops.reference import sample_by_sample
 
 
 class CollageConfig(MethodConfig):
@@ -59,51 +60,50 @@ class Collages(Method):
 @torch.no_grad()
 def collage_view(batch: Batch, forward: Tensor, backward: Tensor, config: CollageConfig) -> View:
     """`config.views` collages of each pair in turn, in both directions, given the flow between its frames."""
-    flows, opposite = torch.stack([forward, backward], 1), torch.stack([backward, forward], 1)
-    pairs = torch.stack([batch.first, batch.second], 1)
-    collages = []
-    for pair, flow, back, rng in zip(pairs, flows, opposite, batch.rngs("collage"), strict=True):
-        source = torch.cat([pair, flow, stays_in_view(flow, back)], dim=1)
-        for _ in range(config.views):
-            made = compose(source, config, rng)
-            collages.append(made._replace(frames=degrade(made.frames, config.max_noise, rng)))
-    frames, targets, known = (torch.stack(parts, dim=1) for parts in zip(*collages, strict=True))
+    flows = torch.stack([forward, backward])
+    sound = stays_in_view(flows.flatten(0, 1), flows.flip(0).flatten(0, 1)).unflatten(0, (2, -1))
+    sources = torch.cat([torch.stack([batch.first, batch.second]), flows, sound], dim=2)
+    plans = [draw_plan(config, forward.shape[2:], rng) for rng in batch.rngs("collage") for _ in range(config.views)]
+    render = _one_by_one if sample_by_sample(sources) else _all_at_once
+    frames, targets, known = render(sources, plans, config)
     return View(frames[0], frames[1], torch.cat(targets.unbind(), dim=1), torch.cat(known.unbind(), dim=1))
 
 
-def compose(source: Tensor, config: CollageConfig, rng: np.random.Generator) -> Layer:
-    """One collage from 2 x 6 x H x W: each frame's colours, its flow to the other, and where that flow is sound."""
-    grid, size = pixel_grid(source.new_empty(config.size)), np.array(config.size[::-1])
+def _one_by_one(sources: Tensor, plans: Sequence[Plan], config: CollageConfig) -> Layer:
+    collages = []
+    for number, plan in enumerate(plans):
+        made = compose(sources[:, number // config.views, None], plan, config.size)
+        collages.append(made._replace(frames=expose(made.frames[:, 0], plan.exposure)[:, None]))
+    return Layer(*(torch.cat(parts, dim=1) for parts in zip(*collages, strict=True)))
+
+
+def _all_at_once(sources: Tensor, plans: Sequence[Plan], config: CollageConfig) -> Layer:
+    fluid = config.fluid > 0
+    made = compose_batch(sources.repeat_interleave(config.views, dim=1), plans, config.size, config.objects, fluid)
+    return made._replace(frames=expose_batch(made.frames, [plan.exposure for plan in plans], fluid))
+
+
+def draw_plan(config: CollageConfig, source_shape: Sequence[int], rng: np.random.Generator) -> Plan:
+    """A resumed run needs the same draws in the same order."""
+    size, source_size = np.array(config.size[::-1]), np.array(source_shape[::-1])
     if config.fluid and rng.random() < config.fluid:  # teaches it where to be smooth
-        view = background(source, grid, random_eddies(size, rng), rng)
-        return view._replace(frames=shot_noise(view.frames, rng))
+        camera, part = random_eddies(size, rng), Background.draw(size, source_size, rng)
+        return Plan(camera, part, 0, (), Exposure.draw(config.size, config.max_noise, True, rng))
     speed = 1 if rng.random() < 0.65 else rng.uniform(0.03, 0.5)
     shutter = rng.uniform(0.05, 0.4) * (rng.random() < 0.25)
     if config.bare and rng.random() < config.bare:  # teaches the network not to make motion out of noise
-        camera = Motion(np.eye(3))
-        frames = source[:1, :3].mean(dim=(2, 3), keepdim=True).repeat(2, 1, *config.size)
-        flows, known = torch.zeros_like(frames[:, :2]), torch.ones_like(frames[:, :1])
+        camera, background = Motion(np.eye(3)), None
     else:
         shift, travels = speed * config.max_shift * rng.random() ** 2, config.travel and rng.random() < config.travel
         camera = random_travel(size, shift, rng) if travels else random_camera(size, shift, speed, rng)
-        frames, flows, known = background(source, grid, camera, rng)
-        frames = motion_blur(frames, shutter * flows).contiguous()
+        background = Background.draw(size, source_size, rng)
 
-    piece = None
+    cutout, pieces = None, []
     for _ in range(rng.integers(config.objects + 1)):
-        if piece and rng.random() < 0.3:
-            piece = piece.limb(speed, rng)
+        if cutout and rng.random() < 0.3:
+            cutout = cutout.limb(speed, rng)
         else:
-            piece = Cutout.draw(size, camera, speed * config.max_shift, speed, rng)
-        if (box := piece.box(size, shutter)) is None:
-            continue
-        colours, opacity, own = piece.paint(source[:1, :3], grid[box], shutter, rng)
-        if (kind := rng.random()) < 0.1:  # a shadow or mist, which has no say in the flow
-            shade = colours.mean() * (rng.random() < 0.5)
-            frames[box].lerp_(shade, rng.uniform(0.15, 0.5) * box_mean(opacity, int(rng.choice([3, 9, 21]))))
-        else:
-            frames[box].lerp_(colours, opacity * (rng.uniform(0.6, 1) if kind > 0.85 else 1))  # gloss or glass
-            solid = opacity.round()
-            flows[box].lerp_(own, solid)
-            known[box] = known[box].maximum(solid)
-    return Layer(frames, flows, known)
+            cutout = Cutout.draw(size, camera, speed * config.max_shift, speed, rng)
+        if piece := cutout.piece(size, source_size, shutter, rng):
+            pieces.append(piece)
+    return Plan(camera, background, shutter, pieces, Exposure.draw(config.size, config.max_noise, False, rng))

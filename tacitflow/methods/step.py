@@ -1,7 +1,7 @@
 """What the methods of one step share, and self-teaching: a teacher's flow, a harder view and a distance."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,12 @@ from tacitflow.models.network import Flows, run_network
 
 Terms = dict[str, Tensor]  # N values each, already weighted: the loss is their sum
 Distance = Callable[[Sequence[Tensor], Tensor, Tensor], Tensor]  # estimates, target, where it is known: N values
+
+
+class OnDevice(NamedTuple):
+    """A value for `Step.share` that reaches the other ranks without the host: bytes, as many for every sample."""
+
+    row: Tensor
 
 
 class Trainer(Protocol):

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
-_plain = False
+_plain = _batched = False
 
 
 def reference_selected() -> bool:
@@ -30,3 +31,22 @@ def reference_ops(selected: bool = True) -> Iterator[None]:
         yield
     finally:
         _plain = before
+
+
+def sample_by_sample(tensor: Tensor) -> bool:
+    """Whether to loop over a batch and branch on its values.
+
+    On a CPU that skips work, and is faster. Any other device gets whole batches, of shapes that are known beforehand.
+    """
+    return _plain or (tensor.is_cpu and not _batched)
+
+
+@contextmanager
+def batched_on_cpu() -> Iterator[None]:
+    """Inside this block, a CPU works on whole batches as a GPU does, so that this path can be checked without one."""
+    global _batched
+    before, _batched = _batched, True
+    try:
+        yield
+    finally:
+        _batched = before

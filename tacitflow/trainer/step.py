@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from tacitflow.datasets.loading.batches import Batch
+from tacitflow.methods.step import OnDevice
 from tacitflow.ops.reference import reference_ops
 from tacitflow.trainer.parallel.layout import Layout
 from tacitflow.trainer.staged import Outcome, StagedTrainer
@@ -116,10 +117,17 @@ class Stepper:
 
     def _gathered(self, parts: list[Mapping[str, Mapping[int, Any]]]) -> dict[str, list[Any]]:
         """What the methods have shared in this rank's parts of the batch, and in those of the other ranks."""
+        own: dict[str, dict[int, Any]] = defaultdict(dict)
+        for name, values in (item for part in parts for item in part.items()):
+            own[name] |= values
+        gathered: dict[str, list[Any]] = {}
+        for name in [name for name, values in own.items() if all(type(each) is OnDevice for each in values.values())]:
+            rows = self.ranks.gather_slots(torch.stack([each.row for each in own.pop(name).values()]))
+            gathered[name] = [OnDevice(row) for row in rows]
         by_slot: dict[str, dict[int, Any]] = defaultdict(dict)
-        for name, values in (item for own in self.ranks.gather(parts) for part in own for item in part.items()):
+        for name, values in (item for each in (self.ranks.gather(own) if own else ()) for item in each.items()):
             by_slot[name] |= values
-        return {name: [values[slot] for slot in sorted(values)] for name, values in by_slot.items()}
+        return gathered | {name: [values[slot] for slot in sorted(values)] for name, values in by_slot.items()}
 
     def _natural_parts(self, batch: Batch, plain: bool) -> int:
         """One large pair keeps a CPU's cores busy, so more at a time would only take more memory."""

@@ -60,6 +60,14 @@ class Ranks:
         dist.all_gather_object(values, value)
         return values
 
+    def gather_slots(self, rows: Tensor) -> Tensor:
+        """From a row for each of this rank's samples, one for each slot of the global batch. The host does not wait."""
+        if self.count == 1:
+            return rows
+        parts = rows.new_empty(self.count, *rows.shape)
+        dist.all_gather(list(parts), rows)
+        return parts[:: self.tensor].transpose(0, 1).flatten(0, 1)  # the ranks take slots in turn
+
     def broadcast(self, value: Any) -> Any:
         """The leading rank's value, on every rank."""
         values = [value]

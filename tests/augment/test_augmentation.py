@@ -1,16 +1,20 @@
+from contextlib import nullcontext
+
 import cv2
 import numpy as np
 import pytest
 import torch
 
 from tacitflow.augment.affine import AffineConfig, affine_view
-from tacitflow.augment.appearance import blur, change_appearance, shift_hue
+from tacitflow.augment.appearance import change_appearance, shift_hue
+from tacitflow.augment.blur import blur
+from tacitflow.augment.draws import NOISE_KEYS, keyed_noise
 from tacitflow.augment.views import View, crop_view
 from tacitflow.config.augmentation import AppearanceConfig
 from tacitflow.datasets.synthetic.scenes import Scene, ScenesConfig
 from tacitflow.formats.frames import to_array
 from tacitflow.ops.image.warp import warp
-from tacitflow.ops.reference import reference_ops
+from tacitflow.ops.reference import batched_on_cpu, reference_ops
 from tests.support import config_of, scene_tensors
 
 
@@ -71,18 +75,45 @@ def test_both_frames_get_the_same_change_of_appearance(seed):
     assert 0 <= changed.min() <= changed.max() <= 1 + 1e-6
 
 
-@pytest.mark.parametrize("keys", [{"gamma": True}, {"cj": False}, {"gblur": False}])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])  # the C kernel's path, and a GPU's
-def test_a_batch_changes_as_its_pairs_do_one_by_one(keys, dtype):
-    pairs = torch.rand(12, 2, 3, 20, 30, dtype=dtype, generator=torch.Generator().manual_seed(0))
+def generators(slots):
+    return list(map(np.random.default_rng, slots))
+
+
+@pytest.mark.parametrize("keys", [{"gamma": True}, {"cj": False}, {"gblur": False}, {"eraser": 0.7}])
+@pytest.mark.parametrize("path", [nullcontext, batched_on_cpu])  # the C kernel's, and a GPU's
+def test_a_batch_changes_as_its_pairs_do_one_by_one(keys, path):
+    pairs = torch.rand(12, 2, 3, 20, 30, generator=torch.Generator().manual_seed(0))
     untouched, results = pairs.clone(), []
-    for plain in (False, True):
-        with reference_ops(plain):
-            results.append(
-                change_appearance(pairs, AppearanceConfig(**keys), list(map(np.random.default_rng, range(12))))
-            )
+    for chosen in (path, reference_ops):
+        with chosen():
+            results.append(change_appearance(pairs, AppearanceConfig(**keys), generators(range(12))))
     torch.testing.assert_close(*results)
     assert torch.equal(pairs, untouched)
+
+
+def test_a_batch_is_cropped_as_its_samples_are():
+    view = View(*(torch.rand(5, channels, 20, 30) for channels in (3, 3, 2, 1)), torch.randint(9, (5, 2, 20, 30)))
+    with batched_on_cpu():
+        gathered = crop_view(view, [11, 17], generators(range(5)))
+    torch.testing.assert_close(gathered, crop_view(view, (11, 17), generators(range(5))), rtol=0, atol=0)
+
+
+def test_an_affine_views_noise_is_as_strong_in_a_batch_and_depends_on_its_slot_alone():
+    def noise(slots):
+        view = View(*(torch.full((len(slots), channels, 40, 50), 0.5) for channels in (3, 3, 2, 1)))
+        return affine_view(view, AffineConfig(), generators(slots)).second - 0.5
+
+    with batched_on_cpu():
+        together, alone = noise([0, 1, 2]), noise([2])
+    assert torch.equal(together[2:], alone)
+    torch.testing.assert_close(together.std((1, 2, 3)), noise([0, 1, 2]).std((1, 2, 3)), rtol=0.05, atol=0)
+
+
+def test_keyed_noise_is_normal_and_white():
+    noise = keyed_noise(torch.tensor([0.0, 12345, NOISE_KEYS - 1]), (2, 256, 256))
+    assert [noise.pow(order).mean().item() for order in (1, 2, 3, 4)] == pytest.approx([0, 1, 0, 3], abs=0.04)
+    assert torch.corrcoef(noise.view(6, -1)).triu(1).abs().max() < 0.015
+    assert (torch.fft.fft2(noise, norm="ortho").abs() ** 2).max() < 20  # 1 on average, with an exponential tail
 
 
 @pytest.mark.parametrize("turns", [-0.1, 0, 0.37])
@@ -92,4 +123,5 @@ def test_hue_and_blur_agree_with_opencv(turns):
     hsv[..., 0] = (hsv[..., 0] + 360 * turns) % 360
     np.testing.assert_allclose(to_array(shift_hue(image, turns)[0]), cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB), atol=1e-4)
     blurred = cv2.GaussianBlur(to_array(image[0]), (13, 13), 2, borderType=cv2.BORDER_REPLICATE)
-    np.testing.assert_allclose(to_array(blur(image, 2)[0]), blurred, atol=1e-5)
+    with reference_ops():
+        np.testing.assert_allclose(to_array(blur(image, 2)[0]), blurred, atol=1e-5)

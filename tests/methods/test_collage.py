@@ -1,13 +1,19 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
 
-from tacitflow.augment.appearance import blur, shot_noise
+from tacitflow.augment.blur import blur
+from tacitflow.augment.composing import compose, compose_batch
+from tacitflow.augment.draws import keyed_noise
+from tacitflow.augment.exposure import Exposure, expose, expose_batch, with_shot_noise
 from tacitflow.datasets.loading.batches import Batch
 from tacitflow.losses.occlusion import forward_backward_visibility
 from tacitflow.losses.self_teaching import every_estimate_term
-from tacitflow.methods.collage import CollageConfig, collage_view, compose
+from tacitflow.methods.collage import CollageConfig, collage_view, draw_plan
 from tacitflow.ops.image.warp import lands_inside, warp
+from tacitflow.ops.reference import batched_on_cpu, reference_ops
 from tests.clips import panning
 
 
@@ -17,13 +23,17 @@ def source(step=(2, 1)):
     return frames, flows
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_warping_a_collage_by_its_flow_gives_the_other_frame(seed, monkeypatch):
-    monkeypatch.setattr("tacitflow.methods.collage.shot_noise", lambda frames, _: frames)
+def composed(config, seed):
     frames, flows = source()
-    parts = torch.cat([frames, flows, lands_inside(flows)], dim=1)
+    parts = torch.cat([frames, flows, lands_inside(flows)], dim=1)[:, None]
+    plan = draw_plan(config, frames.shape[2:], np.random.default_rng(seed))
+    return [part[:, 0] for part in compose(parts, plan, config.size)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_warping_a_collage_by_its_flow_gives_the_other_frame(seed):
     config = CollageConfig(size=(64, 80), max_shift=20, travel=float(seed >= 12), fluid=float(seed >= 16))
-    frames, flows, known = compose(parts, config, np.random.default_rng(seed))
+    frames, flows, known = composed(config, seed)
     shows = (known * lands_inside(flows) * forward_backward_visibility(flows, flows.flip(0))).bool()[:, 0]
     assert shows.float().mean() > 0.4
 
@@ -35,26 +45,62 @@ def test_warping_a_collage_by_its_flow_gives_the_other_frame(seed, monkeypatch):
 
 
 def test_a_bare_collage_has_a_blank_background_that_stands_still():
-    frames, flows = source()
-    parts = torch.cat([frames, flows, lands_inside(flows)], dim=1)
-    frames, flows, known = compose(parts, CollageConfig(bare=1.0, objects=0), np.random.default_rng(0))
+    frames, flows, known = composed(CollageConfig(bare=1.0, objects=0), 0)
     assert (frames.std(dim=(0, 2, 3)).max(), flows.abs().max(), known.min()) == pytest.approx((0, 0, 1), abs=1e-6)
 
 
 def test_shot_noise_grows_with_the_root_of_the_light():
     frames = torch.tensor([0, 0.2, 0.8]).view(1, 3, 1, 1).expand(2, -1, 32, 32)
-    black, dim, bright = (shot_noise(frames, np.random.default_rng(0)) - frames).std(dim=(0, 2, 3)).tolist()
+    black, dim, bright = (with_shot_noise(frames, torch.randn(2, 1, 32, 32), 100) - frames).std(dim=(0, 2, 3)).tolist()
     assert (black, bright / dim) == pytest.approx((0, 2), abs=1e-3)
 
 
-def test_a_collage_depends_on_its_slot_and_not_on_the_rank():
+@pytest.mark.parametrize("objects", [0, 5])
+def test_a_batch_of_collages_is_composed_as_each_is_alone(objects):
+    config = CollageConfig(size=(24, 40), objects=objects, max_shift=20, fluid=0.1, bare=0.15, travel=0.3)
+    plans = [draw_plan(config, (30, 36), np.random.default_rng(seed)) for seed in range(48)]
+    assert {piece.sprite.shadow for plan in plans for piece in plan.pieces} == ({0, 3, 9, 21} if objects else set())
+    sources = torch.rand(2, len(plans), 6, 30, 36, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    sources[:, :, 3:] *= torch.tensor([6, -4, 2]).view(3, 1, 1)
+    alone = [compose(sources[:, place, None], plan, config.size) for place, plan in enumerate(plans)]
+    together = compose_batch(sources, plans, config.size, objects, any_eddies=True)
+    torch.testing.assert_close(tuple(together), tuple(torch.cat(parts, dim=1) for parts in zip(*alone, strict=True)))
+
+
+def test_a_batch_is_exposed_as_each_pair_is_under_the_same_noise():
+    def with_the_batchs_noise(exposure):
+        noise = keyed_noise(torch.tensor([exposure.key], dtype=torch.float64), (2, 4, 20, 30))[0].numpy()
+        return exposure._replace(
+            noise=noise[:, : exposure.noise.shape[1]], shot_noise=None if exposure.shot_noise is None else noise[:, 3:]
+        )
+
+    exposures = [Exposure.draw((20, 30), 0.2, seed % 3 == 0, np.random.default_rng(seed)) for seed in range(40)]
+    frames = torch.rand(2, 40, 3, 20, 30, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    alone = [expose(frames[:, place], with_the_batchs_noise(each)) for place, each in enumerate(exposures)]
+    torch.testing.assert_close(expose_batch(frames, exposures, any_dim=True), torch.stack(alone, dim=1))
+
+
+@pytest.mark.parametrize("path", [nullcontext, batched_on_cpu])
+def test_each_path_makes_the_references_views_of_each_pair(path):
+    frames, flows = source()
+    batch, views = Batch(frames, frames.flip(0), 0, 5, [0, 1]), []
+    for chosen in (path, reference_ops):
+        with chosen():
+            views.append(collage_view(batch, flows, -flows, CollageConfig(size=(32, 32), views=3, max_noise=0))[:4])
+    for ours, reference in zip(*views, strict=True):
+        assert (ours - reference).abs().mean() < 1e-4  # rounding tips a few pixels
+
+
+@pytest.mark.parametrize("path", [nullcontext, batched_on_cpu])
+def test_a_collage_depends_on_its_slot_and_not_on_the_rank(path):
     frames, flows = source()
 
     def made(slots):
         first, second, forward, backward = (part.expand(len(slots), -1, -1, -1) for part in (*frames, *flows))
         return collage_view(Batch(first, second, 0, 5, slots), forward, backward, CollageConfig(size=(32, 32), views=1))
 
-    together, alone = made([0, 1]).second, made([1]).second
+    with path():
+        together, alone = made([0, 1]).second, made([1]).second
     torch.testing.assert_close(together[1::2], alone)
     assert not torch.equal(together[0], together[1])
 

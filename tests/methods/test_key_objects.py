@@ -1,21 +1,27 @@
 """Pasted objects, and all that must follow a pair's frames through its changes."""
 
+import json
+import shutil
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
 
 from tacitflow.augment.affine import AffineConfig, affine_view
+from tacitflow.augment.objects import DeviceCache, cut_out, cut_out_batch, paste_objects
 from tacitflow.augment.views import View, crop_view, inner_view
 from tacitflow.config.augmentation import GeometryConfig
 from tacitflow.config.schema import DataConfig
 from tacitflow.datasets.preparation import prepare_pair
 from tacitflow.datasets.synthetic.scenes import Scene, ScenesConfig
 from tacitflow.formats.frames import to_tensor
-from tacitflow.methods.key_objects import KeyObjects, KeyObjectsConfig, cut_out, paste_objects
+from tacitflow.methods.key_objects import KeyObjects, KeyObjectsConfig
 from tacitflow.ops.image.filters import box_mean
 from tacitflow.ops.image.segments import ids_at
 from tacitflow.ops.image.warp import lands_inside, pixel_grid, warp
-from tests.support import scene_tensors
+from tacitflow.ops.reference import batched_on_cpu
+from tests.support import PLUGIN, REPO, checkpoint, part_of, scene_tensors, step_lines
 
 
 def a_disc():
@@ -60,6 +66,36 @@ def test_the_cache_keeps_the_latest_and_survives_a_checkpoint():
     again.load_state(dict(sorted(method.state().items())))
     assert [entry.place[2] for entry in again.cache] == list(range(8, 20))
     assert np.array_equal(again.cache[0].pixels, disc.pixels)
+
+
+def test_the_cache_on_a_device_holds_and_pastes_what_the_hosts_does():
+    torch.manual_seed(0)
+    view = View(*(torch.rand(6, channels, 30, 40) for channels in (3, 3, 2, 1)), torch.randint(9, (6, 2, 30, 40)))
+    entries = [a_disc()]  # of larger frames, so that a part of it lies outside these
+    cache = DeviceCache(entries, 4, view.first)
+    for present in ([0, 0, 0, 0, 0, 0], [0, 1, 0, 0, 1, 0], [0, 0, 1, 0, 0, 0], [1, 0, 1, 0, 0, 0], [1, 1, 1, 0, 1, 1]):
+        frames, flows = torch.rand(6, 3, 30, 40), torch.randn(6, 2, 30, 40) + 4 * torch.randn(6, 2, 1, 1)
+        centres = 30 * torch.rand(6, 2, 1, 1)
+        masks = (pixel_grid(frames) - centres).norm(dim=1, keepdim=True) < 8 * torch.tensor(present).view(6, 1, 1, 1)
+        cache.add(cut_out_batch(frames, flows, masks))
+        entries = [*entries, *(cut_out(*each) for each in zip(frames, flows, masks, strict=True) if each[2].any())][-4:]
+        torch.testing.assert_close(cache.entries(), entries)
+        ours, theirs = ([np.random.default_rng(slot) for slot in range(6)] for _ in range(2))
+        expected = paste_objects(view, entries, 3 * (len(entries) == 4), theirs)
+        torch.testing.assert_close(cache.paste(view, 3, ours), expected, rtol=0, atol=1e-4)
+
+
+def test_a_released_runs_cache_goes_on_on_a_device_as_on_the_host(command, tmp_path):
+    released, folders = REPO / "tests/released/version_2", []
+    for path in (batched_on_cpu, nullcontext):
+        with path():
+            copy = shutil.copytree(released / "objects_run", tmp_path / path.__name__)
+            folders.append(command(*PLUGIN, "--resume", copy).folder)
+    expected = json.loads((released / "objects_next_step.json").read_text())
+    assert step_lines(folders[0])[2] == pytest.approx(expected, rel=1e-3)
+    on_device, on_host = (part_of(checkpoint(each, 2), "methods.key_objects.") for each in folders)
+    assert on_host
+    torch.testing.assert_close(on_device, on_host)
 
 
 @pytest.mark.parametrize("change", ["affine", "crop", "inner"])

@@ -155,6 +155,7 @@ def test_sampling(kernels, padding):
         points = 8 + 8 * torch.randn(len(image), 2, 9, 13)
         points[0, 0, 0, :4] = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30])
         assert_agrees(partial(sample, padding=padding), [image, points], "Sample")
+        assert_same_values(partial(sample, padding=padding), image.contiguous(), points)  # planes, with no gradient
 
 
 def assert_same_values(operation, *inputs):

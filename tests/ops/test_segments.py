@@ -1,10 +1,12 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 
 from tacitflow.ops.image.segments import adjacency, boundaries, ids_at, resize_ids, segment_max
 from tacitflow.ops.image.warp import pixel_grid
 from tacitflow.ops.matching import cost_pyramid
-from tacitflow.ops.reference import reference_ops
+from tacitflow.ops.reference import batched_on_cpu, reference_ops
 
 
 def with_gradients(operation, *inputs):
@@ -15,11 +17,13 @@ def with_gradients(operation, *inputs):
 
 
 @pytest.mark.parametrize("count", [1, 2, 7, 300])
-def test_pooling_by_scatter_agrees_with_one_hot_pooling(count):
+@pytest.mark.parametrize("path", [nullcontext, batched_on_cpu])
+def test_pooling_by_scatter_agrees_with_one_hot_pooling(count, path):
     torch.manual_seed(count)
     features, ids = torch.randn(3, 5, 9, 11).double() - 1, torch.randint(count, (3, 1, 9, 11))
     features[1], ids[1] = -features[1].abs(), count - 1  # one segment alone, whose maximum is not floored
-    fast = with_gradients(lambda x: segment_max(x, ids), features)
+    with path():
+        fast = with_gradients(lambda x: segment_max(x, ids), features)
     with reference_ops():
         torch.testing.assert_close(fast, with_gradients(lambda x: segment_max(x, ids), features))
     assert fast[0][1].max() < 0

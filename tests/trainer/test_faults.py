@@ -1,11 +1,13 @@
 """What goes wrong before and during a run."""
 
 import re
+from contextlib import nullcontext
 
 import pytest
 import torch
 
 from tacitflow.models.weights import read_weights
+from tacitflow.ops.reference import batched_on_cpu
 from tests.clips import panning, write_frames
 from tests.support import (
     ADDITIONS,
@@ -129,13 +131,14 @@ def test_a_debug_run_from_random_weights_explains_its_low_visibility_and_one_fro
 COLLAGES = 'methods.collage={"size": [32, 32], "views": 4, "travel": 0.3, "fluid": 0.2, "objects": 6}'
 
 
-@pytest.mark.parametrize("value", ["nan", "inf"])
+@pytest.mark.parametrize(("value", "path"), [("nan", nullcontext), ("inf", nullcontext), ("nan", batched_on_cpu)])
 @pytest.mark.parametrize(
     "settings", [(COLLAGES,), ADDITIONS, (*SMURF, "train.stage2=null")], ids=["collage", "objects", "smurf"]
 )
-def test_flow_that_is_not_finite_costs_every_method_only_that_step(tiny, settings, value):
+def test_flow_that_is_not_finite_costs_every_method_only_that_step(tiny, settings, value, path):
     faults = ("trainer=faulty", f"train.fault={value}_flow", "train.fault_steps=[5]", "train.epoch_num=2")
-    result = tiny(*options(*settings, *faults))
+    with path():
+        result = tiny(*options(*settings, *faults))
     assert result.code == 0, result.err
     assert re.findall(r"Skipped step (\d+)", result.err) == ["5"]
     assert all(each.isfinite().all() for each in checkpoint(result.folder, 6).values())

@@ -30,7 +30,7 @@ TOLERANCE = 5e-4  # of the distance that training has moved the weights
 # can tip a choice that a whole channel hangs on.
 WIDER = {"tacit": 5e-3, "raft": 5e-3, "unsamflow": 5e-3}
 GPU_TOLERANCE = 5e-3  # the reference runs on the CPU, whose kernels round otherwise
-NO_NOISE = ("methods.transforms.affine_ranges.add_noise=false",)  # a GPU's generator draws other noise
+BATCHED = ("trainer=batched",)  # the CPU then makes the noise and the homographies that a GPU makes
 
 QUICK = ("train.val_epoch_size=9", "data.scenes.val_count=1", "train.save_iter=3")
 SHORT = (*QUICK, "train.epoch_size=1")  # two steps on each train set, three of them with self-teaching
@@ -46,6 +46,7 @@ MODELS = {
         *QUICK,
     ),
     "adamw": ("model.type=knotty", "train.optim=adamw", *GENTLE, *SHORT),
+    "batched": ("model.type=knotty", *BATCHED, *ADDITIONS, "train.stage1.loss.w_homography=0", *GENTLE, *SHORT),
     "pwclite": ("model.type=pwclite", "model.standardize_features=true", "train.optim=sgd", *SHORT),
     "unsamflow": (
         *("model.type=pwclite", "model.standardize_features=true", "model.add_mask_corr=true"),
@@ -80,12 +81,17 @@ CASES = {
     2: {
         "knotty": ["ddp", "zero1", "zero2", "zero3", "tensor", "zero1+accumulate", "offload+accumulate+recompute"],
         "adamw": ["zero3"],
+        "batched": ["accumulate"],
         "pwclite": ["zero3+recompute", "tensor"],
         "unsamflow": ["zero3+accumulate+recompute", "tensor"],
         "raft": ["zero1", "zero3+recompute", "tensor"],
         "tacit": ["zero1", "zero3+recompute"],
     },
-    4: {"knotty": ["tensor", "offload", "tensor+zero1", "tensor+zero3+accumulate"], "tacit": ["tensor+zero2"]},
+    4: {
+        "knotty": ["tensor", "offload", "tensor+zero1", "tensor+zero3+accumulate"],
+        "batched": ["tensor"],
+        "tacit": ["tensor+zero2"],
+    },
 }
 
 
@@ -133,6 +139,10 @@ def check_layouts(tmp_path, count, device="cpu", tolerance=TOLERANCE, more=()):
         drifts[model, layout] = drift(folder, reference)
         norms = [[line["grad_norm"] for line in step_lines(each).values()] for each in (folder, reference)]
         assert norms[0] == pytest.approx(norms[1], rel=10 * tolerance), (model, layout)
+        if model == "batched":
+            caches = [part_of(checkpoint(each, 4), "methods.key_objects.") for each in (folder, reference)]
+            assert len(caches[0]) == 6
+            torch.testing.assert_close(*caches, rtol=0, atol=1)  # of 255
     for layout in CASES[count]["knotty"]:
         back = alone(cut_at(tmp_path / f"knotty_{layout}", 6, tmp_path / f"from_{layout}"), *MODELS["knotty"], *more)
         for folder in (tmp_path / f"into_{layout}", back):
@@ -188,7 +198,7 @@ def test_four_ranks(tmp_path):
 def test_on_gpus(tmp_path, count):
     if torch.cuda.device_count() < count:
         pytest.skip(f"needs {count} GPUs")
-    check_layouts(tmp_path, count, "cuda", GPU_TOLERANCE, NO_NOISE)
+    check_layouts(tmp_path, count, "cuda", GPU_TOLERANCE, BATCHED)
 
 
 @pytest.mark.slow

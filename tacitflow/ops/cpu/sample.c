@@ -1,4 +1,4 @@
-// Bilinear reading of channels-last images at N x 2 x `count` points (x, y), as in warp.py.
+// Bilinear reading of images, channels last unless it is said otherwise, at N x 2 x `count` points (x, y), as in warp.py.
 #include "vector.h"
 
 // The four pixels around a point, their shares, and how those change with x and y.
@@ -66,5 +66,35 @@ void sample_backward(long threads, const float *grad, const float *image, const 
             for_points[2 * n * count + i] = x, for_points[(2 * n + 1) * count + i] = y;
             for (long corner = 0; for_image && corner < 4; corner++)
                 for (long k = 0; k < channels; k++) for_image[c.at[corner] + k] += c.share[corner] * own[k];
+        }
+}
+
+// The same reading of N x C x H x W planes, a vector of points at a time. `found` is N x channels x `count`.
+void sample_planes(long threads, const float *image, const float *points, float *restrict found, long batch,
+                   long channels, long height, long width, long count, long repeats) {
+    float margin = !repeats;
+#pragma omp parallel for collapse(2) num_threads(threads)
+    for (long n = 0; n < batch; n++)
+        for (long i = 0; i < count; i += LANES) {
+            mask at[2][2];  // along x and y: the pixel before and the one after
+            vec share[2][2];
+            UNROLLED for (long axis = 0; axis < 2; axis++) {
+                float last = (axis ? height : width) - 1;
+                vec place = within(load(points + (2 * n + axis) * count + i, count - i), -margin, last + margin);
+                vec before = choose(place < 0, (vec){0} - 1, real(whole(place)));
+                vec parts[2] = {1 - (place - before), place - before};
+                UNROLLED for (int k = 0; k < 2; k++) {
+                    vec inside = within(before + (float)k, 0, last);
+                    at[axis][k] = whole(inside);
+                    share[axis][k] = choose(inside == before + (float)k, parts[k], (vec){0});
+                }
+            }
+            for (long c = n * channels; c < (n + 1) * channels; c++) {
+                vec sum = {0};
+                UNROLLED for (int k = 0; k < 4; k++)
+                    sum += share[1][k / 2] * share[0][k % 2] *
+                           gather(image + c * height * width, at[1][k / 2] * (int)width + at[0][k % 2]);
+                store(found + c * count + i, sum, count - i);
+            }
         }
 }

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from tacitflow.ops.cpu.build import channels_last, new_image, run
+from tacitflow.ops.cpu.build import channels_last, new_floats, new_image, run
 
 
 class Sample(torch.autograd.Function):
@@ -26,3 +26,11 @@ class Sample(torch.autograd.Function):
         grads = torch.zeros_like(image) if ctx.needs_input_grad[0] else None, torch.empty_like(points)
         run("sample_backward", channels_last(grad), image, points, *grads, *ctx.numbers)
         return *grads, None
+
+
+def sample_planes(image: Tensor, points: Tensor, repeats: bool) -> Tensor:
+    """Without a gradient, and with the channels first."""
+    points = points.expand(len(image), 2, -1, -1).contiguous()
+    found = new_floats(*image.shape[:2], *points.shape[2:])
+    run("sample_planes", image.contiguous(), points, found, *image.shape, points.shape[2:].numel(), repeats)
+    return found

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tacitflow.ops.reference import reference_selected
+from tacitflow.ops.reference import reference_selected, sample_by_sample
 
 
 def segment_max(features: Tensor, ids: Tensor) -> Tensor:
@@ -22,12 +22,21 @@ def plain_segment_max(features: Tensor, ids: Tensor) -> Tensor:
 
 def _scattered_max(features: Tensor, ids: Tensor) -> Tensor:
     batch, channels, height, width = features.shape
-    pixels, count = features.permute(0, 2, 3, 1).flatten(0, 2), int(ids.max()) + 1
-    rows = (ids.flatten(1) + count * torch.arange(batch, device=ids.device)[:, None]).flatten()
+    pixels, (numbers, count) = features.permute(0, 2, 3, 1).flatten(0, 2), _numbered(ids.flatten(1))
+    rows = (numbers + count * torch.arange(batch, device=ids.device)[:, None]).flatten()
     single = ids.amax(dim=(1, 2, 3)) == ids.amin(dim=(1, 2, 3))
     floor = torch.where(single, -torch.inf, 0).to(features.dtype).repeat_interleave(count)[:, None]
     maxima = floor.expand(-1, channels).scatter_reduce(0, rows[:, None].expand_as(pixels), pixels, "amax")
     return maxima.index_select(0, rows).view(batch, height, width, channels).permute(0, 3, 1, 2)
+
+
+def _numbered(ids: Tensor) -> tuple[Tensor, int]:
+    """A number for the segment of each of N x P pixels, and a bound on those numbers."""
+    if not torch.compiler.is_compiling() and sample_by_sample(ids):
+        return ids, int(ids.max()) + 1
+    # Its first place among the sorted ids is under P whatever the ids are, so the host need not see them.
+    ids = ids.contiguous()
+    return torch.searchsorted(ids.sort().values, ids), ids.shape[1]
 
 
 def ids_at(ids: Tensor, points: Tensor) -> Tensor:

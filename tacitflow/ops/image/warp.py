@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tacitflow.ops import cpu
 from tacitflow.ops.constants import constant, made_once
-from tacitflow.ops.cpu.sample import Sample
+from tacitflow.ops.cpu.sample import Sample, sample_planes
 from tacitflow.ops.reference import plain_form_wanted
 
 Padding = Literal["border", "zeros"]
@@ -62,6 +62,8 @@ def to_unit_square(points: Tensor, image: Tensor) -> Tensor:
 def sample(image: Tensor, points: Tensor, padding: Padding = "border") -> Tensor:
     """Read an N x C x H x W image bilinearly at N x 2 x h x w points (x, y), giving N x C x h x w."""
     if image.shape[1] > 1 and cpu.takes(image, points):
+        if image.stride(1) > 1 and not (image.requires_grad or points.requires_grad):
+            return sample_planes(image, points, padding == "border")
         found = Sample.apply(image, points, padding == "border")
         return found.contiguous() if image.stride(1) > 1 else found
     grid = to_unit_square(points, image)
