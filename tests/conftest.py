@@ -50,7 +50,7 @@ class Result(NamedTuple):
     def refusal(self):
         """The one line of a command that was refused as bad input."""
         assert self.code == 2, self.out + self.err
-        (line,) = (line for line in self.err.splitlines() if not line.startswith("warning: "))
+        (line,) = (line for line in self.err.splitlines() if not line.startswith(("warning: ", "Paired ")))
         return line
 
 

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 import tifffile
 
+from tacitflow.footage.account import Account
 from tacitflow.footage.clip import Calibration, Clip
+from tacitflow.footage.finding import Footage
+from tests.clips import panning
 from tests.results import rows_of
 
 SLOWING = np.cumsum([0, 1, 1, 1, 3, 3]) / 30
@@ -48,7 +51,7 @@ def measure(command, monkeypatch, tmp_path):
 
     def run(clip, *flags):
         (tmp_path / clip.url).touch()
-        monkeypatch.setattr("tacitflow.cli.predict.find_clips", lambda *_, **__: [clip])
+        monkeypatch.setattr("tacitflow.cli.predict.footage_from", lambda *_, **__: Footage([clip], Account("Paired ")))
         return command("predict", clip.url, "-o", "out", "-f", "csv,tiff", "--overwrite", *flags)
 
     monkeypatch.setattr("tacitflow.inference.estimator.FlowEstimator._flows", flows)
@@ -96,7 +99,7 @@ def test_a_falling_frame_rate_gives_one_speed_or_a_refusal(measure, stride):
 
 def test_jitter_is_evened_out_with_no_warning(measure):
     assert_speed(result := measure(Clocks(JITTERY), "--frame-interval", "1ms"), "px_per_s", 2000, 1000)
-    assert not result.err
+    assert "warning" not in result.err
     assert "frame 2 of clip.tif is not after" in measure(Clocks([0, 0.1, 0.1, 0.2])).refusal()
 
 
@@ -113,3 +116,10 @@ def test_double_frames_have_no_times_and_no_interval_from_the_file(measure):
     assert "time_s" not in rows[0]
     with tifffile.TiffFile(result.folder / "flow.tif") as tiff:
         assert "finterval" not in tiff.imagej_metadata
+
+
+def test_an_imagej_stack_gives_micrometres_a_second(command, tmp_path):
+    frames, described = panning(2, (32, 48), (2, 0))[..., 0], {"axes": "TYX", "unit": "um", "finterval": 30}
+    tifffile.imwrite(tmp_path / "cells.tif", frames, imagej=True, resolution=(1 / 0.65,) * 2, metadata=described)
+    (row,) = rows_of(command("predict", "cells.tif", "-o", "speed.csv", "--calibrated").folder)
+    assert float(row["median_speed_um_per_s"]) == pytest.approx(0.0433, rel=0.03)
