@@ -1,7 +1,7 @@
 """Masks and label images as people save them: an image, a stack, or a folder with an image for each frame."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -16,6 +16,8 @@ from tacitflow.footage.masks import Masks
 from tacitflow.footage.opening import is_one_image
 from tacitflow.footage.planes import Planes
 from tacitflow.formats.frames import show_size
+from tacitflow.formats.image_headers import open_image, orientation, refusing_damage, turned
+from tacitflow.storage import read_cache
 from tacitflow.utils.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 MOST_LABELS = 100_000
 NARROW = 24  # px; in a region narrower than this, a few pixels of motion take much of it out of view
 LOSSY_SUFFIXES = (".jpg", ".jpeg")
+DRAWING_SUFFIXES = (".png", ".gif", ".bmp", ".webp")
 
 
 def with_masks(clips: Sequence[Clip], name: str | None) -> Sequence[Clip]:
@@ -66,7 +69,7 @@ def _examined(name: str, source: Clip) -> Masks:
     lossy = source.seeks_slowly or storage.suffix(source.url) in LOSSY_SUFFIXES
     values: set[int] = set()
     sizes, coloured, soft, width = set(), False, True, 0.0
-    for image in source.read(range(len(source))):
+    for image in _images(source, range(len(source))):
         coloured |= _is_coloured(image) and not lossy
         labels = _labels(image, lossy, coloured=_is_coloured(image))
         sizes.add(labels.shape)
@@ -93,7 +96,22 @@ def _examined(name: str, source: Clip) -> Masks:
 
 
 def _read(source: Clip, lossy: bool, coloured: bool, number: int) -> np.ndarray:
-    return _labels(next(source.read([number])), lossy, coloured)
+    return _labels(next(_images(source, [number])), lossy, coloured)
+
+
+def _images(source: Clip, numbers: Sequence[int]) -> Iterator[np.ndarray]:
+    """What is transparent counts as black. A palette of colours is only for show: its indices are the labels."""
+    for number, pixels in zip(numbers, source.read(numbers), strict=True):
+        if isinstance(source, Images) and storage.suffix(url := source.urls[number]) in DRAWING_SUFFIXES:
+            with refusing_damage(url):
+                image = open_image(read_cache.read(url))
+                if image.mode == "P" and _is_coloured(pixels):
+                    indices, shown = turned(np.asarray(image), orientation(image)), pixels.any(axis=-1)
+                    pixels = indices * shown if indices[shown].all() else pixels
+                if image.has_transparency_data:
+                    opaque = turned(np.asarray(image.convert("RGBA")), orientation(image))[..., 3:] >= 128
+                    pixels = np.atleast_3d(pixels) * opaque
+        yield pixels
 
 
 def _labels(image: np.ndarray, lossy: bool, coloured: bool) -> np.ndarray:

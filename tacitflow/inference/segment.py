@@ -20,6 +20,7 @@ from tacitflow.datasets.segments import clip_name, file_name
 from tacitflow.datasets.sources.catalog import every_set
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.images import Images
+from tacitflow.footage.no_data import filled
 from tacitflow.footage.planes import Planes
 from tacitflow.formats.frames import write_picture
 from tacitflow.segments.choice import open_segmenter
@@ -133,4 +134,4 @@ def _read(frames: list[tuple[Clip, int, str]]) -> Iterator[tuple[str, np.ndarray
     for clip, group in groupby(frames, key=itemgetter(0)):
         _, places, names = zip(*group, strict=True)
         for name, stored in zip(names, clip.tolerant(places), strict=True):
-            yield name, stored if isinstance(stored, InputError) else clip.scale.apply(stored)
+            yield name, stored if isinstance(stored, InputError) else filled(clip.scale.apply(stored))

@@ -19,8 +19,9 @@ from tacitflow.config.section import Share
 from tacitflow.datasets.clip_pairs import ClipPair
 from tacitflow.datasets.pairs import FilePair, Pair, listed
 from tacitflow.datasets.sets import PairSet
+from tacitflow.footage.no_data import filled, has_data
 from tacitflow.formats.frames import Size, to_array, to_tensor
-from tacitflow.losses.occlusion import stays_in_view, unless_collapsed
+from tacitflow.losses.occlusion import scored_pixels, stays_in_view
 from tacitflow.losses.self_teaching import sequence_term
 from tacitflow.methods.method import Method, PairFlows, register_method
 from tacitflow.methods.step import Step, Terms
@@ -83,9 +84,9 @@ def label_flow(
     """
 
     def seen(flows: list[np.ndarray]) -> tuple[Tensor, Tensor]:
-        flow, opposite = (to_tensor(each)[None].to(device) for each in flows)
-        visible = stays_in_view(flow, opposite)
-        return flow, unless_collapsed(visible, config.min_visibility) > 0
+        flow, opposite = (to_tensor(filled(each))[None].to(device) for each in flows)
+        known = torch.from_numpy(np.stack(list(map(has_data, flows))))[None].to(flow)
+        return flow, scored_pixels(stays_in_view(flow, opposite), config.min_visibility, flow, known) > 0
 
     flow, known = seen(onward)
     if back:
