@@ -57,7 +57,7 @@ def _open(name: str) -> Clip:
 
 
 def _open_as(name: str, planes: Planes) -> Clip:
-    if is_one_image(name, planes):
+    if storage.is_file(name) and is_one_image(name, planes):
         return Images("mask", [storage.absolute(name)], planes)
     first, *others = find_clips([name], planes)
     if others:

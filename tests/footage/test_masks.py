@@ -68,7 +68,7 @@ def test_labels_keep_their_names(tmp_path, name, image, names):
     np.testing.assert_array_equal(masks.labels(0) == masks.label_values[1], LABELS == 2)
 
 
-@pytest.mark.filterwarnings("ignore:.*is being stored as RGB")
+@pytest.mark.filterwarnings("ignore:.*stored as RGB")
 @pytest.mark.parametrize("count", [3, 4], ids=["a mask a pair", "a mask a frame"])
 @pytest.mark.parametrize("kind", ["plain", "slices", "folder"])
 def test_each_pair_uses_its_first_frames_mask(tmp_path, kind, count):
