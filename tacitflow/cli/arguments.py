@@ -10,6 +10,7 @@ from dataclasses import fields
 from typing import Any, Literal, NoReturn, get_args
 
 from tacitflow.footage.finding import Footage, find_footage
+from tacitflow.footage.mask_files import with_masks
 from tacitflow.footage.pairing import Pairing
 from tacitflow.footage.planes import AXES, Planes
 from tacitflow.footage.timeline import Gaps
@@ -58,6 +59,9 @@ class Parser(argparse.ArgumentParser):
         add = self.add_argument_group("footage").add_argument
         if pairs:
             add("--stride", type=count, metavar="N", help="pair each frame with the Nth after it (default: 1)")
+            add(
+                "--mask", type=_named, metavar="IMAGE", help="use only where this image, or stack of them, is not black"
+            )
         add("--gaps", choices=get_args(Gaps), help="split at every longer step in the files' numbers, or at none")
         add("--double-frame", action="store_true", help="pair frames 1 and 2, 3 and 4, as PIV cameras save them")
         add("--pair-with", type=_named, metavar="PATTERN", help="the second frames, matched to the inputs' in order")
@@ -121,12 +125,15 @@ def pairing_from(options: argparse.Namespace) -> Pairing:
 def footage_flags(options: argparse.Namespace) -> list[str]:
     """Those that were given."""
     given = [key for each in (planes_from, pairing_from) for key in each(options).model_dump(exclude_defaults=True)]
-    return ["--" + key.replace("_", "-") for key in given] + ["--stride"] * bool(getattr(options, "stride", None))
+    given += [key for key in ("stride", "mask") if getattr(options, key, None)]
+    return ["--" + key.replace("_", "-") for key in given]
 
 
 def footage_from(inputs: Sequence[str], options: argparse.Namespace, one_file: bool = False) -> Footage:
     stride = getattr(options, "stride", None) or 1
-    return find_footage(inputs, planes_from(options), pairing_from(options), stride, one_file)
+    footage = find_footage(inputs, planes_from(options), pairing_from(options), stride, one_file)
+    with_masks(footage.clips, getattr(options, "mask", None))
+    return footage
 
 
 def count(text: str) -> int:

@@ -62,6 +62,8 @@ def _flag_layers(options: argparse.Namespace) -> list[Layer]:
         flags["FOOTAGE"] = {"data.footage": options.footage}
     if options.stride:
         flags["--stride"] = {"data.stride": options.stride}
+    if options.mask:
+        flags["--mask"] = {"data.mask": options.mask}
     if options.minutes:
         flags["--minutes"] = {"train.minutes": options.minutes}
         if options.minutes > 10:

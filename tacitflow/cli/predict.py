@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from tacitflow import storage
 from tacitflow.cli.arguments import Parser, footage_from, model_from, positive, weights_from
-from tacitflow.footage.mask_files import with_masks
 from tacitflow.inference.predict.fingerprint import fingerprint_of
 from tacitflow.inference.predict.options import Options
 from tacitflow.inference.predict.plan import FORMATS, make_plan, names_a_file
@@ -38,7 +37,6 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_model_flags()
     parser.add_footage_flags()
     add = parser.add_argument_group("measuring").add_argument
-    add("--mask", metavar="IMAGE", help="the region to measure: where this image, or stack of them, is not black")
     add("--pixel-size", type=_length, metavar="LENGTH", help="such as 0.65um; for the TIFF stack and the CSV")
     described = "from one frame to the next, such as 200us or 0.5min; a bare number is seconds"
     add("--frame-interval", type=_seconds, metavar="TIME", help=described)
@@ -57,7 +55,7 @@ def run(arguments: Sequence[str]) -> None:
     )
     estimator = model_from(given)
     footage = footage_from(given.inputs, given, one_file=names_a_file(given.out))
-    clips = with_masks(footage.clips, given.mask)
+    clips = footage.clips
     plan = make_plan(clips, given.out, given.format, options, given.inputs, weights_from(given))
     flags = {name: value for name, value in vars(given).items() if name not in NOT_COMPARED}
     progress = Progress(plan, fingerprint_of(plan, estimator, flags), given.resume, given.overwrite)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.continuity import alternation_warning, classify, glimpses, measure_glimpses
+from tacitflow.footage.no_data import has_data
 from tacitflow.formats.frames import Size
 from tacitflow.utils.console import Meter
 from tacitflow.utils.errors import InputError
@@ -23,6 +24,7 @@ class Shot:
     clip: Clip
     starts: list[int]
     size: Size
+    cover: np.ndarray | None = None  # a thumbnail of where any of its stretch has data, unless that is everywhere
 
 
 @dataclass
@@ -77,19 +79,27 @@ def _pieces(clip: Clip, run: range, stride: int) -> Iterator[range]:
 
 def _look_at(clip: Clip, run: range, stride: int, found: Scan, meter: Meter) -> None:
     sizes: dict[int, Size] = {}
+    covers: dict[Size, np.ndarray] = {}
 
-    def seen() -> Iterator[list[np.ndarray]]:
+    def look(place: int, frame: np.ndarray) -> list[np.ndarray]:
+        return [clip.scale.apply(each) for each in glimpses(clip.masked(place, frame))]
+
+    def seen() -> Iterator[tuple[list[np.ndarray], list[np.ndarray]]]:
+        """Each frame as the second of one pair, and as the first of the next, whose mask may be another."""
         for place, frame in zip(run, clip.tolerant(run), strict=True):
             meter.advance()
             if isinstance(frame, InputError):
                 found.unreadable.append(str(frame))
-                yield []
-            else:
-                sizes[place] = frame.shape[:2]
-                yield [clip.scale.apply(each) for each in glimpses(frame)]
+                yield [], []
+                continue
+            size = sizes[place] = frame.shape[:2]
+            own = look(place, frame)
+            covers[size] = has_data(own[0]) | covers.get(size, False)
+            yield look(place - 1, frame) if place and clip.masks and clip.masks.count > 1 else own, own
 
     firsts = run[:-1:2] if clip.double_frames else run[:-1]
-    steps = [measure_glimpses(*both) for place, both in zip(run, pairwise(seen()), strict=False) if place in firsts]
+    neighbours = zip(run, pairwise(seen()), strict=False)
+    steps = [measure_glimpses(one[1], two[0]) for place, (one, two) in neighbours if place in firsts]
     resized = [place for place in firsts if sizes.get(place) != sizes.get(place + 1)]
     for place in resized if len(run) == 2 or clip.double_frames else ():  # elsewhere, a new size is a cut
         if place in sizes and place + 1 in sizes:
@@ -107,4 +117,5 @@ def _look_at(clip: Clip, run: range, stride: int, found: Scan, meter: Meter) -> 
         starts = places[: max(len(places) - stride + 1, 0)]
         moving = [at for at in starts if any(kinds[at + step] == "motion" for step in range(stride))]
         if moving and not is_cut:
-            found.shots.append(Shot(clip, moving, sizes[moving[0]]))
+            cover = covers[size := sizes[moving[0]]]
+            found.shots.append(Shot(clip, moving, size, None if cover.all() else cover))

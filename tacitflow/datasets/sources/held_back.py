@@ -1,0 +1,93 @@
+"""Which part of a user's footage is trained on, and which is held back for validation."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tacitflow.datasets.clip_pairs import WHOLE, Chunk, ClipPair, Window
+from tacitflow.datasets.sets import PairSet
+from tacitflow.datasets.sources.scan import Scan, Shot
+from tacitflow.footage.clip import Clip
+from tacitflow.formats.frames import Size
+from tacitflow.utils.randomness import keyed_rng
+
+CHUNK_PAIRS = 4
+HELD_BACK = 8  # pairs, or up to three times as many strips
+ENOUGH_PAIRS = 32  # with fewer, a strip of every frame is held back instead of whole pairs
+STRIP = 0.2  # of the longer side
+LARGEST_HELD = 640  # px on a side, so that validation stays quick
+SMALLEST_SIDE = 32
+
+
+def hold_back(found: Scan, stride: int) -> tuple[list[list[ClipPair]], list[ClipPair]]:
+    """The chunks to train on, and the pairs to validate on."""
+    whole_pairs = found.pairs >= ENOUGH_PAIRS + 2 * HELD_BACK * (stride - 1)
+    return (_hold_back_pairs if whole_pairs else _hold_back_strips)(found, stride)
+
+
+def chunks_of(shot: Shot, stride: int, window: Window, length: int = CHUNK_PAIRS) -> Iterator[list[ClipPair]]:
+    length = length if shot.clip.seeks_slowly else 1
+    for at in range(0, len(shot.starts), length):
+        starts = shot.starts[at : at + length]
+        chunk = Chunk(shot.clip, tuple(sorted({*starts, *(start + stride for start in starts)})))
+        yield [ClipPair(chunk, start, start + stride, window) for start in starts]
+
+
+def _hold_back_pairs(found: Scan, stride: int) -> tuple[list[list[ClipPair]], list[ClipPair]]:
+    """Pairs spread over the footage. No pair that shares a frame with them is trained on."""
+    everything = [(shot, start) for shot in found.shots for start in shot.starts]
+    count = min(HELD_BACK, len(everything) // 10)
+    chosen = [everything[(2 * place + 1) * len(everything) // (2 * count)] for place in range(count)]
+    held = [_held(shot, start, stride, WHOLE) for shot, start in chosen]
+    taken = {(shot.clip, start + step) for shot, start in chosen for step in (-stride, 0, stride)}
+    rest = [replace(shot, starts=[at for at in shot.starts if (shot.clip, at) not in taken]) for shot in found.shots]
+    return [group for shot in rest for group in chunks_of(shot, stride, WHOLE)], held
+
+
+def _hold_back_strips(found: Scan, stride: int) -> tuple[list[list[ClipPair]], list[ClipPair]]:
+    """One end of the longer side, the same throughout a clip, and the other end in the next clip."""
+    groups: list[list[ClipPair]] = []
+    held = []
+    clips: dict[Clip, list[Shot]] = defaultdict(list)
+    for shot in found.shots:
+        clips[shot.clip].append(shot)
+    numbers = {clip: number for number, clip in enumerate(clips)}
+    for shot in found.shots:
+        length, at_end = max(shot.size), numbers[shot.clip] % 2
+        width = _strip_width([each for each in clips[shot.clip] if each.size == shot.size], bool(at_end))
+        ends = (slice(width, length), slice(0, width)), (slice(0, length - width), slice(length - width, length))
+        train, strip = (_along_longer(part, shot.size) for part in ends[at_end])
+        groups += chunks_of(shot, stride, train)
+        held += [_held(shot, start, stride, strip) for start in shot.starts]
+    return groups, list(PairSet("", held).spread(3 * HELD_BACK).pairs)  # type: ignore[arg-type]
+
+
+def _strip_width(shots: Sequence[Shot], at_end: bool) -> int:
+    """So that it holds its share of the pixels with data."""
+    size, covers = shots[0].size, [shot.cover for shot in shots if shot.cover is not None]
+    if len(covers) < len(shots):
+        return max(round(STRIP * max(size)), SMALLEST_SIDE // 2)
+    amounts = np.any(covers, axis=0).sum(axis=int(size[0] > size[1]))[:: -1 if at_end else 1].cumsum()
+    first, enough = np.searchsorted(amounts, [1, STRIP * amounts[-1]]) * max(size) / len(amounts)
+    return min(round(max(enough, first + SMALLEST_SIDE // 2)), max(size) - SMALLEST_SIDE // 2)
+
+
+def _along_longer(part: slice, size: Size) -> Window:
+    return (part, slice(None)) if size[0] > size[1] else (slice(None), part)
+
+
+def _held(shot: Shot, start: int, stride: int, window: Window) -> ClipPair:
+    """Of a large frame, a part that has data."""
+    rng = keyed_rng(0, "held back", start)
+    spans = [range(length)[part] for part, length in zip(window, shot.size, strict=True)]
+    room = np.array([max(len(span) - LARGEST_HELD, 0) for span in spans])
+    corner, offset = np.array([span.start for span in spans]), np.rint(rng.uniform(0.25, 0.75, 2) * room)
+    if shot.cover is not None:
+        points = (np.argwhere(shot.cover) + 0.5) * shot.size / shot.cover.shape - corner
+        if len(points := points[((points >= 0) & (points < list(map(len, spans)))).all(axis=1)]):
+            offset = np.rint(rng.choice(points) - LARGEST_HELD / 2).clip(0, room)
+    y, x = (span[int(at) :][:LARGEST_HELD] for span, at in zip(spans, offset, strict=True))
+    window = slice(y.start, y.stop), slice(x.start, x.stop)
+    return ClipPair(Chunk(shot.clip, (start, start + stride)), start, start + stride, window)
