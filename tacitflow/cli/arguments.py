@@ -59,9 +59,7 @@ class Parser(argparse.ArgumentParser):
         add = self.add_argument_group("footage").add_argument
         if pairs:
             add("--stride", type=count, metavar="N", help="pair each frame with the Nth after it (default: 1)")
-            add(
-                "--mask", type=_named, metavar="IMAGE", help="use only where this image, or stack of them, is not black"
-            )
+            add("--mask", type=_named, metavar="IMAGE", help="use only what is not black in this image or stack")
         add("--gaps", choices=get_args(Gaps), help="split at every longer step in the files' numbers, or at none")
         add("--double-frame", action="store_true", help="pair frames 1 and 2, 3 and 4, as PIV cameras save them")
         add("--pair-with", type=_named, metavar="PATTERN", help="the second frames, matched to the inputs' in order")

@@ -1,6 +1,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 import tifffile
 from safetensors.torch import load_file
@@ -128,3 +129,19 @@ def test_footage_is_evaluated_without_labels_beside_dis_and_zero_flow(command, c
     assert scores["pairs"] == 3
     assert max(scores["misfit"], scores["misfit_dis"]) < 0.6 * scores["misfit_zero"]
     assert re.search(r"model +DIS +zero flow", command("evaluate", clip).out)
+
+
+@pytest.mark.slow
+def test_what_lies_outside_the_mask_changes_neither_a_fit_nor_its_figures(command, tmp_path):
+    inside = np.hypot(*(np.indices((64, 80)).T - (32, 40)).T) < 28
+    tifffile.imwrite(tmp_path / "mask.tif", inside)
+    grey, results = panning(3, (64, 80))[..., 1].astype(np.float32), []
+    for outside, flag in ((5000, ("--mask", "mask.tif")), (-9999, ("--nodata", "-9999"))):
+        tifffile.imwrite(tmp_path / "map.tif", np.where(inside, grey, outside), photometric="minisblack")
+        folder = command("fit", "map.tif", *flag, "--steps", 2, *SMALL, "-n", flag[0][2:]).folder
+        figures = json.loads(command("evaluate", "map.tif", *flag, "--json").out)["frames"]
+        results.append((read_weights(str(folder / "last.safetensors")).tensors, figures))
+    assert_identical(results[0][0], results[1][0])
+    assert results[0][0]["smoother.gains"].all()
+    assert results[0][1] == results[1][1]
+    assert figures["misfit"] < 0.3 * figures["misfit_zero"]

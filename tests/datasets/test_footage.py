@@ -139,3 +139,15 @@ def test_double_frames_are_all_kept_and_read_in_one_pass(tmp_path, monkeypatch):
     sampled = scan(find_clips([str(path)], Planes(), Pairing(double_frame=True)), 1, 20, shown=False)
     assert 10 < sampled.pairs < 30
     assert all(start % 2 == 0 for shot in sampled.shots for start in shot.starts)
+
+
+@pytest.mark.parametrize("count", [3, 40], ids=["a strip", "whole pairs"])
+def test_crops_and_the_held_back_part_lie_where_the_mask_is(tmp_path, count):
+    mask = np.zeros((48, 1600), np.uint8)
+    mask[4:44, 1400:1500] = 1
+    cv2.imwrite(str(tmp_path / "mask.png"), mask)
+    frames = np.where(mask, panning(count, (48, 1600), (1, 0))[..., 1], np.uint8(255))
+    data = data_of(write_frames(tmp_path / "frames", frames), mask=str(tmp_path / "mask.png"))
+    assert all(np.isfinite(pair.frames()[0][..., 0]).sum() >= 0.15 * mask.sum() for pair in data.validation[0].pairs)
+    for seed in range(8):
+        assert np.isfinite(data.train[0].pairs[0].crops((32, 32), np.random.default_rng(seed)).frames[0]).mean() > 0.1

@@ -151,6 +151,8 @@ def _anchored(config: Config) -> Layer:
     anchored: dict[str, Any] = {key: storage.absolute(path) for key, path in real.items()}
     if isinstance(config.data, FootageConfig):
         anchored["data.footage"] = list(map(storage.absolute, config.data.footage))
+        if config.data.mask:
+            anchored["data.mask"] = storage.absolute(config.data.mask)
         if config.data.pairing.pair_with:
             anchored["data.pairing.pair_with"] = storage.absolute(config.data.pairing.pair_with)
     return keyed_layer("the working folder", anchored)
