@@ -20,7 +20,7 @@ def main() -> None:
     print(f"End-point error at {DEPTH} px from the edge, as a share of the true flow")
     print(f"{'whole':>8}{'no data':>9}{'black':>8}")
     for path in options.images:
-        image = np.asarray(cv2.imread(path, cv2.IMREAD_COLOR_RGB), np.float32) / 255
+        image: np.ndarray = np.asarray(cv2.imread(path, cv2.IMREAD_COLOR_RGB), np.float32) / 255
         image = cv2.GaussianBlur(image, (0, 0), options.blur) if options.blur else image
         top, left = ((side - SIDE - SHIFT) // 2 for side in image.shape[:2])
         pair = np.stack([image[top : top + SIDE, x : x + SIDE] for x in (left + SHIFT, left)])

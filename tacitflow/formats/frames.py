@@ -80,7 +80,7 @@ def _to_unit_range(image: np.ndarray, partner: np.ndarray, name: str) -> np.ndar
         return np.divide(image, np.iinfo(image.dtype).max, dtype=np.float32, order="C")
     if image.dtype.kind in "iu":  # such a type does not tell the bit depth, so the pair's values do
         image = image / (255 if max(image.max(), partner.max()) <= 255 else 65535)
-    if np.fmin.reduce(image, axis=None) < -RANGE_SLACK or np.fmax.reduce(image, axis=None) > 1 + RANGE_SLACK:
+    if not (np.fmin.reduce(image, axis=None) >= -RANGE_SLACK and np.fmax.reduce(image, axis=None) <= 1 + RANGE_SLACK):
         raise InputError(f"Frames must hold 8-bit or 16-bit integers, or floats in [0, 1], but {name} does not.")
     return image.astype(np.float32, order="C")
 
