@@ -1,6 +1,7 @@
 """The numbers in names that are alike: whole, signed or decimal ones, and time stamps in several parts."""
 
 import re
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
 from itertools import pairwise
@@ -11,11 +12,15 @@ from tacitflow.footage.clocks import Reading, clock_readings
 from tacitflow.footage.timeline import GAP, PAUSE, Gaps, Timeline, spaced, timeline
 
 # A point, a comma or a p between two groups of digits may be a decimal mark; among three or more it is none.
-_NUMBER = re.compile(r"([-+]?(?:(?<!\d[.,])\d+[.,p]\d+(?![.,]?\d)|\d+)(?:e[-+]\d{1,3}(?!\d))?)", re.ASCII)
+_NUMBER = re.compile(r"([-+]?(?:(?<!\d[.,])\d+[.,p]\d+(?![.,]?\d)|\d+)(?:e[-+]0?\d\d?(?!\d))?)", re.ASCII)
 _MARK = re.compile("([.,p])")
 _TIME_LABEL = re.compile(r"(^|[^a-z])(t|tp|time|frame)[-_= ]?$")
 _BEFORE_SIGN = re.compile(r"[-_=(\[ ]$")
 _WITHIN_STAMP = re.compile(r"[-_.,: ]*(t|at|y|d|h|m|min|s)?[-_ ]*")
+_VIEW_LABEL = re.compile(r"(^|[^a-z])(cam|camera|ch|channel)$")
+_TIME = re.compile(r"(\d+(?:\.\d+)?) ?(us|ms|s|min|h)(?![a-z\d])", re.ASCII)
+MICROSECONDS = {"us": 1, "ms": 10**3, "s": 10**6, "min": 60 * 10**6, "h": 3600 * 10**6}
+CAMERA_CYCLE = 10_000  # also where the counter has five digits, as in DSC09999
 EPOCH_DIGITS = 10
 LONGEST_STAMP = 7  # groups of digits, from the year to the fraction of a second
 
@@ -36,6 +41,10 @@ class Column(NamedTuple):
     def is_time(self) -> bool:
         return bool(_TIME_LABEL.search(self.label))
 
+    @property
+    def is_view(self) -> bool:
+        return bool(_VIEW_LABEL.search(self.label)) and set(self.values) <= set(range(10))
+
     def timeline(self, rows: Sequence[int], gaps: Gaps | None) -> Timeline:
         ticks = [value for row in rows if isinstance(value := self.values[row], int)]
         groups = [self.groups[row] for row in rows] if self.groups else []
@@ -43,13 +52,28 @@ class Column(NamedTuple):
             clocks = [each for each in clocks if "Y" in each.layout] or clocks
             return timeline(clocks[0], clocks, gaps)  # strung together, the digits of 31.12.2026 mean nothing
         width = len(groups[0][0]) if groups and len(groups[0]) == 1 else 0
-        return timeline(Reading(ticks, 10**width if width > 2 else 0), clock_readings(groups) if groups else (), gaps)
+        cycle = CAMERA_CYCLE if width == 5 and max(ticks) < CAMERA_CYCLE else 10**width * (width > 2)
+        return timeline(Reading(ticks, cycle), clock_readings(groups) if groups else (), gaps)
 
 
 def split_name(stem: str) -> tuple[tuple[str, ...], list[str]]:
     """A name's texts, which its family shares, and the numbers between them."""
     parts = _NUMBER.split(stem.lower())
     return tuple(parts[::2]), parts[1::2]
+
+
+def in_one_unit(stems: Sequence[str]) -> list[str]:
+    """The names, with their times in microseconds where a series mixes units, as t_500ms and t_1s do."""
+    parts = [_TIME.split(stem.lower(), maxsplit=1) for stem in stems]
+    units = defaultdict(set)
+    for before, _, unit, after in (each for each in parts if len(each) > 1):
+        units[before, after].add(unit)
+    return [
+        f"{each[0]}{(Decimal(each[1]) * MICROSECONDS[each[2]]).normalize():f}us{each[3]}"
+        if len(each) > 1 and len(units[each[0], each[3]]) > 1
+        else stem
+        for stem, each in zip(stems, parts, strict=True)
+    ]
 
 
 def columns(texts: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Column]:
@@ -89,6 +113,7 @@ def _numbers(label: str, numbers: Sequence[str], opens: bool) -> Iterator[Column
         return
     yield Column(label, dashes)
     is_clock = len({len(part) for part in parts}) == 1 and not any("e" in number for number in bare)
+    is_clock &= min(map(len, bare)) > 2  # 59 is no time of day
     yield Column(label, sizes, _padded(parts, [False, True]) if is_clock else ())
 
 
@@ -159,7 +184,8 @@ def _runs_on(reading: Reading, rows: Sequence[Sequence[str]]) -> bool:
     ordered = [rows[place] for place in found.order]
     carries = {place for place, (one, two) in enumerate(pairwise(ordered), 1) if one[:-1] != two[:-1]}
     lengths = [after - before for before, after in pairwise(found.moments)]
-    if "Y" not in reading.layout and "HMS" not in reading.layout:
+    is_clock = "HMS" in reading.layout and (len(rows[0]) > 2 or len(rows[0][0]) > 2)  # unlike cam01_0959
+    if "Y" not in reading.layout and not is_clock:
         return bool(carries - {*found.breaks}) and not found.unclear
     within = [int(two[-1]) - int(one[-1]) for one, two in pairwise(ordered) if one[:-1] == two[:-1]]
     if not carries:

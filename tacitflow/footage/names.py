@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from tacitflow import storage
 from tacitflow.footage.images import Images
-from tacitflow.footage.name_numbers import Column, columns, split_name
+from tacitflow.footage.name_numbers import Column, columns, in_one_unit, split_name
 from tacitflow.footage.planes import Planes
 from tacitflow.footage.timeline import Gaps, Timeline
 from tacitflow.utils.errors import InputError
@@ -46,8 +46,9 @@ def exposures(urls: Sequence[str]) -> list[list[str]]:
 def series(urls: Sequence[str], gaps: Gaps | None = None) -> Iterator[tuple[list[str], Timeline]]:
     """Files whose names differ only in their numbers, in order of time."""
     families = defaultdict(list)
-    for url in sorted(urls, key=natural_order):
-        texts, numbers = split_name(storage.stem(url))
+    urls = sorted(urls, key=natural_order)
+    for url, stem in zip(urls, in_one_unit(list(map(storage.stem, urls))), strict=True):
+        texts, numbers = split_name(stem)
         families[texts].append((url, numbers))
     for texts, members in sorted(families.items()):
         files, numbers_by_file = zip(*members, strict=True)
@@ -62,7 +63,7 @@ def series(urls: Sequence[str], gaps: Gaps | None = None) -> Iterator[tuple[list
 def _timelines(varying: list[Column], count: int, gaps: Gaps | None) -> Iterator[tuple[list[int], Timeline]]:
     """One number counts time, and the others tell clips apart."""
     while numbers := [column for column in varying if not isinstance(column.values[0], bool)]:
-        counter = ([column for column in numbers if column.is_time] or numbers)[-1]
+        counter = max(reversed(numbers), key=lambda column: (column.is_time, not column.is_view))
         others = [column for column in varying if column is not counter]
         if len(set(counter.values)) == count:  # a stamp beside a running count names no clip
             others = [column for column in others if not column.is_stamp]

@@ -13,6 +13,8 @@ GAP = 1.75  # in an even series
 PAUSE = 10  # a gap in any series
 STRICT_GAP = 1.5  # of the smallest step, for --gaps split
 
+SMALL_COUNT = 200
+
 Gaps = Literal["split", "ignore"]
 
 
@@ -33,9 +35,12 @@ def timeline(plain: Reading, clocks: Iterable[Reading] = (), gaps: Gaps | None =
     found = spaced(chosen, strict=gaps == "split")
     if gaps == "ignore":
         return found._replace(breaks=[])
-    # A short count with a gap, such as 1000, 1033, 1100 ms, may pass for a clock with jitter.
-    if not gaps and chosen.layout in ("HM", "MS", "md") and not _is_exact(chosen, found):
-        return found._replace(unclear=sorted({*found.unclear, *spaced(plain).breaks} - {*found.breaks}))
+    # A count with a gap may pass for a clock: 1000, 1033, 1100 ms for one with jitter, or 0058, 0059, 0100.
+    jitters = chosen.layout in ("HM", "MS", "md") and not _is_exact(chosen, found)
+    if not gaps and chosen.layout and (jitters or max(plain.ticks) < SMALL_COUNT):
+        as_plain = spaced(plain)
+        if jitters or as_plain.counts:
+            return found._replace(unclear=sorted({*found.unclear, *as_plain.breaks} - {*found.breaks}))
     return found
 
 

@@ -11,6 +11,7 @@ from tacitflow.footage.pairing import Pairing
 from tacitflow.footage.planes import Planes
 from tacitflow.utils.errors import InputError
 from tests.clips import write_frames, write_video
+from tests.support import shared_folder
 
 
 def marked(numbers, size=(16, 16), dtype=np.uint8):
@@ -55,6 +56,14 @@ def test_the_line_names_a_pair_the_gaps_and_what_is_left_out(tmp_path):
     found = find(tmp_path, gaps="ignore")
     assert len(pairs(found)) == 6
     assert "between f3.png and f5.png" in found.account.doubts[0]
+
+
+def test_radar_scans_are_paired_across_the_hour():
+    folder = shared_folder("samples") / "radar"
+    scans = sorted(folder.glob("*.gif"))
+    assert "7 pairs" in find(folder).account.line
+    (clip,) = find(*scans[:3], *scans[4:]).clips
+    assert (moments(clip), clip.runs) == ([0, 1, 2, 4, 5, 6, 7], [range(3), range(3, 7)])
 
 
 def test_an_unclear_step_is_paired_with_a_warning(tmp_path):
