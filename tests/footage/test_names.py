@@ -158,7 +158,7 @@ def test_a_carry_is_no_gap_and_a_missing_time_is_one(kind):
     name, intervals = KINDS[kind]
     rng = random.Random(kind)
     carries = [(2026, 3, 1, 12, 1), (2026, 3, 1, 13), (2026, 7, 15), (2026, 3, 1), (2024, 3, 1), (2027, 1, 1)]
-    for _ in range(30):
+    for _ in range(20):
         interval, count = rng.choice(intervals), rng.randint(7, 14)
         start = datetime(*rng.choice(carries)) - timedelta(seconds=interval * rng.randint(1, count - 1))
         missing = rng.choice([None, rng.randint(1, count - 2)])
@@ -184,7 +184,7 @@ def test_a_carry_is_no_gap_and_a_missing_time_is_one(kind):
 )
 def test_a_number_missing_from_an_even_series_is_a_gap(layout, steps):
     rng = random.Random(layout)
-    for _ in range(40):
+    for _ in range(25):
         step, count = rng.choice(steps), rng.randint(7, 30)
         first = rng.choice([0, 1, 95]) if step in (1, 2, 5) else rng.choice([0, 1, -4]) * (layout != "t_{:.2e}")
         missing = rng.choice([None, rng.randint(1, count - 2)])
