@@ -85,6 +85,8 @@ def suffix(url: str) -> str:
 
 
 def _split_name(url: str) -> tuple[str, str]:
+    if not url.startswith("file://"):  # in a chain such as zip://cells.tif::all.zip, the first path names the file
+        url = next((link for link in url.split("::") if link.partition("://")[2]), url)
     return posixpath.splitext(name(unquote(urlsplit(url).path) if _is_web(url) else url))
 
 

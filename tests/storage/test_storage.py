@@ -62,7 +62,7 @@ def test_a_chain_of_file_systems(tmp_path):
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
         archive.writestr("inner", b"abc")
     for url in (f"zip://inner::{tmp_path}/all.zip", f"zip://inner::file://{tmp_path}/all.zip"):
-        assert storage.read(url) == b"abc"
+        assert (storage.read(url), storage.stem(url), storage.suffix(url)) == (b"abc", "inner", "")
     assert storage.read(f"simplecache::{tmp_path}/all.zip", 0, 2) == b"PK"
 
 
