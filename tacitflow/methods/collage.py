@@ -23,7 +23,7 @@ from tacitflow.augment.views import View
 from tacitflow.config.schema import MethodConfig
 from tacitflow.config.section import Shape, Share
 from tacitflow.datasets.loading.batches import Batch
-from tacitflow.losses.occlusion import stays_in_view
+from tacitflow.losses.occlusion import has_data_at_both_ends, stays_in_view
 from tacitflow.losses.self_teaching import every_estimate_term
 from tacitflow.methods.method import Method, register_method
 from tacitflow.methods.step import Step, Terms
@@ -62,6 +62,9 @@ def collage_view(batch: Batch, forward: Tensor, backward: Tensor, config: Collag
     """`config.views` collages of each pair in turn, in both directions, given the flow between its frames."""
     flows = torch.stack([forward, backward])
     sound = stays_in_view(flows.flatten(0, 1), flows.flip(0).flatten(0, 1)).unflatten(0, (2, -1))
+    if batch.known is not None:
+        known = torch.cat([batch.known, batch.known.flip(1)])
+        sound = sound * has_data_at_both_ends(flows.flatten(0, 1), known).view_as(sound)
     sources = torch.cat([torch.stack([batch.first, batch.second]), flows, sound], dim=2)
     plans = [draw_plan(config, forward.shape[2:], rng) for rng in batch.rngs("collage") for _ in range(config.views)]
     render = _one_by_one if sample_by_sample(sources) else _all_at_once

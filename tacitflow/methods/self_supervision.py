@@ -39,7 +39,8 @@ class SelfSupervision(Method):
         with torch.no_grad():
             teacher = step.estimate(step.pair, both_ways=True)
         flows = torch.cat([teacher.forward[0], teacher.backward[0]], dim=1)
-        view = inner_view(step.view(flows, torch.ones_like(step.batch.first[:, :1]), "student"), config.margin)
+        known = torch.ones_like(step.batch.first[:, :1]) if step.batch.known is None else step.batch.known
+        view = inner_view(step.view(flows, known, "student"), config.margin)
         ramp = min((step.batch.step + 1 - config.from_step) / config.ramp, 1)
         return {"self_supervision": config.weight * ramp * step.teach(view, partial(sequence_term, gamma=config.gamma))}
 

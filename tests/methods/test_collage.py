@@ -91,6 +91,16 @@ def test_each_path_makes_the_references_views_of_each_pair(path):
         assert (ours - reference).abs().mean() < 1e-4  # rounding tips a few pixels
 
 
+def test_the_teachers_flow_is_no_target_where_there_is_no_data():
+    frames, flows = source()
+    config, shares = CollageConfig(size=(32, 32), objects=0, max_shift=1), []
+    for value in (1.0, 0.0):
+        batch = Batch(frames[:1], frames[1:], 0, 5, [0], known=torch.full((1, 2, 96, 96), value))
+        shares.append(collage_view(batch, flows[:1], flows[1:], config).visible.mean())
+    assert shares[0] > 0.5
+    assert shares[1] == 0
+
+
 @pytest.mark.parametrize("path", [nullcontext, batched_on_cpu])
 def test_a_collage_depends_on_its_slot_and_not_on_the_rank(path):
     frames, flows = source()
