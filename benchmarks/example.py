@@ -5,7 +5,7 @@ import argparse
 from tacitflow import load
 from tacitflow.footage.dis import dis_flow
 from tacitflow.footage.planes import Planes
-from tacitflow.footage.video import Video
+from tacitflow.footage.readers.video import Video
 from tacitflow.formats.colour_wheel import colour_flow, colour_scale
 from tacitflow.formats.frames import write_picture
 from tacitflow.inference.pictures import contact_sheet, to_bytes

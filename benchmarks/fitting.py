@@ -13,8 +13,8 @@ from scoring import Labelled, real_pairs, show_score
 
 from tacitflow import load
 from tacitflow.cli import main as tacitflow
-from tacitflow.footage.finding import find_clips
 from tacitflow.footage.planes import Planes
+from tacitflow.footage.search.finding import find_clips
 from tacitflow.formats.frames import write_picture
 from tacitflow.inference.estimator import FlowEstimator
 from tacitflow.inference.pictures import to_bytes

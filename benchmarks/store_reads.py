@@ -19,8 +19,8 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_ba
 from werkzeug.serving import make_server
 
 from tacitflow import cli, storage
-from tacitflow.footage.finding import find_clips
 from tacitflow.footage.planes import Planes
+from tacitflow.footage.search.finding import find_clips
 
 SIDE, SHORT, LONG = 192, 24, 480  # px, and frames
 traffic: Counter[str] = Counter()

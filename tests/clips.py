@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 
 from tacitflow.datasets.synthetic.textures import dead_leaves
-from tacitflow.footage.finding import find_clips
 from tacitflow.footage.planes import Planes
+from tacitflow.footage.search.finding import find_clips
 
 
 def panning(count, size=(48, 64), step=(2, 1), seed=0):

@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import fields
 from typing import Any, Literal, NoReturn, get_args
 
-from tacitflow.footage.finding import Footage, find_footage
-from tacitflow.footage.mask_files import with_masks
-from tacitflow.footage.pairing import Pairing
+from tacitflow.footage.naming.timeline import Gaps
 from tacitflow.footage.planes import AXES, Planes
-from tacitflow.footage.timeline import Gaps
+from tacitflow.footage.search.finding import Footage, find_footage
+from tacitflow.footage.search.mask_files import with_masks
+from tacitflow.footage.search.pairing import Pairing
 from tacitflow.formats.frames import Size
 from tacitflow.inference.estimator import FlowEstimator, load
 from tacitflow.models.tacit import PRESETS

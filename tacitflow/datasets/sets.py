@@ -8,7 +8,7 @@ from tacitflow.config.registry import DATASETS
 from tacitflow.config.schema import CLASSICAL, SAM, DataConfig
 from tacitflow.datasets.pairs import FilePair, Pair, Root
 from tacitflow.datasets.segments import SegmentSource
-from tacitflow.footage.account import Account
+from tacitflow.footage.search.account import Account
 from tacitflow.segments.files import read_record
 
 Benchmark = Literal["kitti2015", "kitti2012", "sintel"]

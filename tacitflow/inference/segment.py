@@ -19,9 +19,9 @@ from tacitflow.datasets.pairs import FilePair, listed
 from tacitflow.datasets.segments import clip_name, file_name
 from tacitflow.datasets.sources.catalog import every_set
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.images import Images
 from tacitflow.footage.no_data import filled
 from tacitflow.footage.planes import Planes
+from tacitflow.footage.readers.images import Images
 from tacitflow.formats.frames import write_picture
 from tacitflow.segments.choice import open_segmenter
 from tacitflow.segments.files import FOLDERS, FORMAT_VERSION, OVERLAYS, RECORD, Files, read_record

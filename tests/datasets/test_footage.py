@@ -4,10 +4,10 @@ import pytest
 
 from tacitflow.datasets.sources.footage import FootageConfig, footage_data
 from tacitflow.datasets.sources.scan import scan
-from tacitflow.footage.finding import find_clips
-from tacitflow.footage.pairing import Pairing
 from tacitflow.footage.planes import Planes
-from tacitflow.footage.video import Video
+from tacitflow.footage.readers.video import Video
+from tacitflow.footage.search.finding import find_clips
+from tacitflow.footage.search.pairing import Pairing
 from tacitflow.utils.errors import InputError
 from tests.clips import clips_of, panning, write_frames, write_mp4, write_video
 

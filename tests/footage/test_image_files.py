@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from tacitflow.footage.image_files import read_still
 from tacitflow.footage.planes import Planes
+from tacitflow.footage.readers.image_files import read_still
 from tacitflow.utils.errors import InputError
 from tests.clips import all_frames, clips_of, panning, write_video
 from tests.support import shared_folder

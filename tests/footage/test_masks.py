@@ -4,7 +4,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from tacitflow.footage.mask_files import with_masks
+from tacitflow.footage.search.mask_files import with_masks
 from tacitflow.utils.errors import InputError
 from tests.clips import clips_of, panning, write_frames
 

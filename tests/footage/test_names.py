@@ -3,8 +3,8 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from tacitflow.footage.names import sequences
 from tacitflow.footage.planes import Planes
+from tacitflow.footage.search.names import sequences
 
 
 def clips_named(names, gaps=None):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import tifffile
 
-from tacitflow.footage.finding import find_footage
-from tacitflow.footage.pairing import Pairing
 from tacitflow.footage.planes import Planes
+from tacitflow.footage.search.finding import find_footage
+from tacitflow.footage.search.pairing import Pairing
 from tacitflow.utils.errors import InputError
 from tests.clips import write_frames, write_video
 from tests.support import shared_folder

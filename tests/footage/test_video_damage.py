@@ -2,8 +2,8 @@ import av
 import numpy as np
 import pytest
 
-from tacitflow.footage.finding import find_footage
 from tacitflow.footage.planes import Planes
+from tacitflow.footage.search.finding import find_footage
 from tacitflow.utils.errors import InputError
 from tests.clips import all_frames, clips_of, panning, write_mp4, write_video
 

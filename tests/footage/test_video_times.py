@@ -3,7 +3,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from tacitflow.footage.timestamps import find_timing
+from tacitflow.footage.readers.timestamps import find_timing
 from tests.clips import clips_of, panning, write_mp4, write_video
 
 FRAMES = panning(30, (16, 16), (0.5, 0))

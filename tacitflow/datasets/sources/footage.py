@@ -17,11 +17,11 @@ from tacitflow.datasets.sets import Data, PairSet
 from tacitflow.datasets.sources.held_back import SMALLEST_SIDE, chunks_of, hold_back
 from tacitflow.datasets.sources.scan import Scan, scan
 from tacitflow.datasets.synthetic.scenes import Scenes, ScenesConfig
-from tacitflow.footage.account import Account
-from tacitflow.footage.finding import Footage, find_footage
-from tacitflow.footage.mask_files import with_masks
-from tacitflow.footage.pairing import Pairing
 from tacitflow.footage.planes import Planes
+from tacitflow.footage.search.account import Account
+from tacitflow.footage.search.finding import Footage, find_footage
+from tacitflow.footage.search.mask_files import with_masks
+from tacitflow.footage.search.pairing import Pairing
 from tacitflow.formats.frames import show_size
 from tacitflow.utils.errors import InputError
 

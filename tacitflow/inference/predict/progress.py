@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel, NonNegativeInt
 
 from tacitflow import storage
-from tacitflow.footage.results import RESULTS, list_results
+from tacitflow.footage.search.results import RESULTS, list_results
 from tacitflow.inference.predict.fingerprint import Fingerprint, difference, digest
 from tacitflow.inference.predict.plan import FORMATS, Plan
 from tacitflow.storage.clashes import real_place

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import tifffile
 
-from tacitflow.footage.account import Account
 from tacitflow.footage.clip import Calibration, Clip
-from tacitflow.footage.finding import Footage
+from tacitflow.footage.search.account import Account
+from tacitflow.footage.search.finding import Footage
 from tests.clips import panning
 from tests.results import rows_of
 

@@ -11,8 +11,8 @@ import numpy as np
 import tifffile
 
 from tacitflow import storage
-from tacitflow.footage.arrays.look import Look
 from tacitflow.footage.clip import Calibration
+from tacitflow.footage.readers.arrays.look import Look
 from tacitflow.storage.ranges import RangedFile
 from tacitflow.utils.errors import InputError
 

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 from tacitflow import storage
-from tacitflow.footage.images import Images
-from tacitflow.footage.name_numbers import Column, columns, in_one_unit, split_name
+from tacitflow.footage.naming.name_numbers import Column, columns, in_one_unit, split_name
+from tacitflow.footage.naming.timeline import Gaps, Timeline
 from tacitflow.footage.planes import Planes
-from tacitflow.footage.timeline import Gaps, Timeline
+from tacitflow.footage.readers.images import Images
 from tacitflow.utils.errors import InputError
 
 _EXPOSURE = re.compile(r"(.*\d[_.-]?)([ab])")  # the two frames of a PIV pair

@@ -9,10 +9,10 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from tacitflow import storage
-from tacitflow.footage.arrays import units
-from tacitflow.footage.arrays.pages import Page, Pages, decoding, list_pages
-from tacitflow.footage.arrays.parts import Handles, Part, Series, Shape, place_of, show_shape
 from tacitflow.footage.clip import Calibration
+from tacitflow.footage.readers.arrays import units
+from tacitflow.footage.readers.arrays.pages import Page, Pages, decoding, list_pages
+from tacitflow.footage.readers.arrays.parts import Handles, Part, Series, Shape, place_of, show_shape
 from tacitflow.storage.ranges import RangedFile
 from tacitflow.utils.errors import InputError
 

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from statistics import fmean, median_low
 from typing import Literal, NamedTuple
 
-from tacitflow.footage.clocks import Reading
+from tacitflow.footage.naming.clocks import Reading
 
 # All of these are multiples of the usual step.
 JITTER = 1.25

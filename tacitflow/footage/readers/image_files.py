@@ -11,9 +11,9 @@ from PIL import Image, ImageSequence
 
 from tacitflow import storage
 from tacitflow.footage.clip import Calibration, Clip
-from tacitflow.footage.picking import pick
 from tacitflow.footage.planes import Planes
-from tacitflow.footage.timestamps import Timing, find_timing
+from tacitflow.footage.readers.picking import pick
+from tacitflow.footage.readers.timestamps import Timing, find_timing
 from tacitflow.formats.frames import check_frame_size, decode_image
 from tacitflow.formats.image_headers import DAMAGE, open_image, orientation, read_header, refusing_damage, turned
 from tacitflow.storage import read_cache

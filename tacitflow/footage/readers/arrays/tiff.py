@@ -10,11 +10,11 @@ from typing import Any
 import tifffile
 
 from tacitflow import storage
-from tacitflow.footage.arrays import units
-from tacitflow.footage.arrays.ome import ome_series
-from tacitflow.footage.arrays.pages import Page, Pages, decoding, end_to_end, list_pages
-from tacitflow.footage.arrays.parts import Handles, Part, Series, Shape, show_shape
 from tacitflow.footage.clip import Calibration
+from tacitflow.footage.readers.arrays import units
+from tacitflow.footage.readers.arrays.ome import ome_series
+from tacitflow.footage.readers.arrays.pages import Page, Pages, decoding, end_to_end, list_pages
+from tacitflow.footage.readers.arrays.parts import Handles, Part, Series, Shape, show_shape
 from tacitflow.storage.ranges import RangedFile
 from tacitflow.utils.errors import InputError
 

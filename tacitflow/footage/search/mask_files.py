@@ -10,11 +10,11 @@ import numpy as np
 
 from tacitflow import storage
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.finding import find_clips
-from tacitflow.footage.images import Images
 from tacitflow.footage.masks import Masks
-from tacitflow.footage.opening import is_one_image
 from tacitflow.footage.planes import Planes
+from tacitflow.footage.readers.images import Images
+from tacitflow.footage.readers.opening import is_one_image
+from tacitflow.footage.search.finding import find_clips
 from tacitflow.formats.frames import show_size
 from tacitflow.formats.image_headers import open_image, orientation, refusing_damage, turned
 from tacitflow.storage import read_cache

@@ -14,8 +14,8 @@ from av.video.stream import VideoStream
 from tacitflow import storage
 from tacitflow.footage.clip import Calibration, Clip
 from tacitflow.footage.planes import Planes
-from tacitflow.footage.timestamps import Timing, find_timing
-from tacitflow.footage.video_files import (
+from tacitflow.footage.readers.timestamps import Timing, find_timing
+from tacitflow.footage.readers.video_files import (
     GAP,
     decoded,
     is_raw,
@@ -25,7 +25,7 @@ from tacitflow.footage.video_files import (
     use_threads,
     whole_packets,
 )
-from tacitflow.footage.video_pixels import display_matrix, is_yuv, to_pixels, upright
+from tacitflow.footage.readers.video_pixels import display_matrix, is_yuv, to_pixels, upright
 from tacitflow.formats.frames import show_size
 from tacitflow.utils.errors import InputError
 

@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, product
 
-from tacitflow.footage.arrays.parts import Index, Part, Shape, show_shape
 from tacitflow.footage.planes import Planes
+from tacitflow.footage.readers.arrays.parts import Index, Part, Shape, show_shape
 from tacitflow.utils.errors import InputError
 
 UNNAMED = "IQ"

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tacitflow import storage
-from tacitflow.footage.arrays.npy import may_be_footage
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.planes import Planes
-from tacitflow.footage.stack import Stack, open_stacks
+from tacitflow.footage.readers.arrays.npy import may_be_footage
+from tacitflow.footage.readers.stack import Stack, open_stacks
 from tacitflow.utils.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -8,14 +8,14 @@ from math import prod
 import numpy as np
 
 from tacitflow import storage
-from tacitflow.footage.arrays.axes import Layout
-from tacitflow.footage.arrays.look import can_hold
-from tacitflow.footage.arrays.npy import npy_series
-from tacitflow.footage.arrays.ome import COMPANION_SUFFIX, companion_series
-from tacitflow.footage.arrays.parts import Handles, Index, Part, Series
-from tacitflow.footage.arrays.tiff import tiff_series
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.planes import Planes
+from tacitflow.footage.readers.arrays.axes import Layout
+from tacitflow.footage.readers.arrays.look import can_hold
+from tacitflow.footage.readers.arrays.npy import npy_series
+from tacitflow.footage.readers.arrays.ome import COMPANION_SUFFIX, companion_series
+from tacitflow.footage.readers.arrays.parts import Handles, Index, Part, Series
+from tacitflow.footage.readers.arrays.tiff import tiff_series
 from tacitflow.formats.frames import check_frame_size
 from tacitflow.utils.errors import InputError
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from tacitflow import storage
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.images import Images
-from tacitflow.footage.spliced import Frame, Spliced
-from tacitflow.footage.timeline import Gaps
+from tacitflow.footage.naming.timeline import Gaps
+from tacitflow.footage.readers.images import Images
+from tacitflow.footage.search.spliced import Frame, Spliced
 from tacitflow.utils.console import ASIDE
 
 log = logging.getLogger(__name__)

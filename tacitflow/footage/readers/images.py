@@ -9,10 +9,10 @@ import numpy as np
 
 from tacitflow import storage
 from tacitflow.footage.clip import Calibration, Clip
-from tacitflow.footage.image_files import read_still
+from tacitflow.footage.naming.timeline import Timeline
 from tacitflow.footage.planes import Planes
-from tacitflow.footage.stack import STACK_SUFFIXES, Stack
-from tacitflow.footage.timeline import Timeline
+from tacitflow.footage.readers.image_files import read_still
+from tacitflow.footage.readers.stack import STACK_SUFFIXES, Stack
 from tacitflow.utils.errors import InputError
 
 

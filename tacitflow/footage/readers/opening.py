@@ -2,11 +2,11 @@
 
 from tacitflow import storage
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.image_files import ANIMATION_SUFFIXES, Animation, is_animation
 from tacitflow.footage.planes import Planes
-from tacitflow.footage.stack import STACK_SUFFIXES, TIFF_SUFFIXES
-from tacitflow.footage.stack_search import Stacks
-from tacitflow.footage.video import VIDEO_SUFFIXES, Video
+from tacitflow.footage.readers.image_files import ANIMATION_SUFFIXES, Animation, is_animation
+from tacitflow.footage.readers.stack import STACK_SUFFIXES, TIFF_SUFFIXES
+from tacitflow.footage.readers.stack_search import Stacks
+from tacitflow.footage.readers.video import VIDEO_SUFFIXES, Video
 from tacitflow.formats.frames import FRAME_SUFFIXES
 
 IMAGE_SUFFIXES = (*FRAME_SUFFIXES, *ANIMATION_SUFFIXES, *TIFF_SUFFIXES, ".npy")  # such a file may be one frame

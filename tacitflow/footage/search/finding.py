@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tacitflow import storage
-from tacitflow.footage.account import Account, pairing_line, unclear_steps
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.images import Images
-from tacitflow.footage.names import exposures, family, natural_order, series
-from tacitflow.footage.opening import Opener
-from tacitflow.footage.pairing import Pairing, double_frames, joined, matched, one_channel
+from tacitflow.footage.naming.timeline import Timeline
 from tacitflow.footage.planes import Planes
-from tacitflow.footage.searching import find_files, open_files
-from tacitflow.footage.spliced import Spliced
-from tacitflow.footage.timeline import Timeline
+from tacitflow.footage.readers.images import Images
+from tacitflow.footage.readers.opening import Opener
+from tacitflow.footage.search.account import Account, pairing_line, unclear_steps
+from tacitflow.footage.search.names import exposures, family, natural_order, series
+from tacitflow.footage.search.pairing import Pairing, double_frames, joined, matched, one_channel
+from tacitflow.footage.search.searching import find_files, open_files
+from tacitflow.footage.search.spliced import Spliced
 from tacitflow.utils.errors import InputError
 
 NEIGHBOURS = Pairing()

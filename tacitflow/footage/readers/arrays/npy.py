@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from tacitflow import storage
-from tacitflow.footage.arrays.parts import Handles, Index, Part, Series, Shape, show_shape
+from tacitflow.footage.readers.arrays.parts import Handles, Index, Part, Series, Shape, show_shape
 from tacitflow.storage.ranges import RangedFile
 from tacitflow.utils.errors import InputError
 

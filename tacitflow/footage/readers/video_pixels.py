@@ -3,8 +3,8 @@
 import av
 import numpy as np
 
-from tacitflow.footage.picking import pick
 from tacitflow.footage.planes import Planes
+from tacitflow.footage.readers.picking import pick
 from tacitflow.utils.errors import InputError
 
 YCGCO, UNSPECIFIED = 8, 2  # matrix coefficients, as ITU-T H.273 numbers them

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import tifffile
 
-from tacitflow.footage.arrays.look import Look, can_hold
-from tacitflow.footage.arrays.parts import Handle, Handles, Index, Shape, place_of
+from tacitflow.footage.readers.arrays.look import Look, can_hold
+from tacitflow.footage.readers.arrays.parts import Handle, Handles, Index, Shape, place_of
 from tacitflow.formats.frames import check_frame_size
 from tacitflow.storage.ranges import RangedFile
 from tacitflow.utils.errors import CommandError, InputError

@@ -8,8 +8,8 @@ from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
-from tacitflow.footage.clocks import Reading, clock_readings
-from tacitflow.footage.timeline import GAP, PAUSE, Gaps, Timeline, spaced, timeline
+from tacitflow.footage.naming.clocks import Reading, clock_readings
+from tacitflow.footage.naming.timeline import GAP, PAUSE, Gaps, Timeline, spaced, timeline
 
 # A point, a comma or a p between two groups of digits may be a decimal mark; among three or more it is none.
 _NUMBER = re.compile(r"([-+]?(?:(?<!\d[.,])\d+[.,p]\d+(?![.,]?\d)|\d+)(?:e[-+]0?\d\d?(?!\d))?)", re.ASCII)

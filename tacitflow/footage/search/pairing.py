@@ -9,9 +9,9 @@ from pydantic import Field
 
 from tacitflow.config.section import Section
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.images import Images
-from tacitflow.footage.spliced import Frame, Spliced, frames_of
-from tacitflow.footage.timeline import Gaps
+from tacitflow.footage.naming.timeline import Gaps
+from tacitflow.footage.readers.images import Images
+from tacitflow.footage.search.spliced import Frame, Spliced, frames_of
 from tacitflow.formats.frames import show_size
 from tacitflow.utils.errors import InputError
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from tacitflow import storage
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.images import Images
-from tacitflow.footage.names import family, natural_order, sequences
-from tacitflow.footage.opening import Opener, is_footage
+from tacitflow.footage.naming.timeline import Gaps
 from tacitflow.footage.planes import Planes
-from tacitflow.footage.results import without_results
-from tacitflow.footage.stack_search import without_stray_arrays
-from tacitflow.footage.timeline import Gaps
+from tacitflow.footage.readers.images import Images
+from tacitflow.footage.readers.opening import Opener, is_footage
+from tacitflow.footage.readers.stack_search import without_stray_arrays
+from tacitflow.footage.search.names import family, natural_order, sequences
+from tacitflow.footage.search.results import without_results
 from tacitflow.utils.errors import InputError
 
 MAX_DEPTH = 4  # of folders below one that is named

@@ -1,0 +1,1 @@
+"""From one file, or one series of image files, to a clip."""

@@ -1,0 +1,1 @@
+"""From the inputs and the flags to clips, their pairs and their masks."""
