@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import time
 
 import pytest
 
@@ -13,7 +14,7 @@ class Failing(list):
     def __getitem__(self, index):
         if isinstance(item := super().__getitem__(index), Exception):
             raise item
-        return item
+        return time.sleep(600) if item == "stuck" else item
 
 
 @pytest.fixture
@@ -31,6 +32,18 @@ def test_closing_a_loader_ends_its_workers(workers):
     assert (next(items), len(workers())) == (0, 1)
     items.close()
     assert not workers()
+
+
+def test_closing_a_loader_ends_a_worker_that_is_stuck_in_a_read(workers, monkeypatch):
+    monkeypatch.setattr("torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL", 0.1)  # how long torch waits for it
+    items = loaded(Failing([0, "stuck"]), 1, batch_size=None)
+    next(items)
+    time.sleep(0.2)
+    (worker,) = workers()
+    items.close()
+    survived = worker.is_alive()
+    worker.kill()
+    assert not survived
 
 
 @pytest.mark.parametrize("error", [TrainingStopped("The store is down."), KeyError("a bug")])

@@ -4,6 +4,9 @@ import os
 import shlex
 import signal
 import socket
+import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -14,6 +17,7 @@ from tacitflow.trainer.run.checkpoints import read_checkpoint
 from tacitflow.trainer.run.folder import RunFolder
 from tests.support import (
     PLUGIN,
+    REPO,
     TINY,
     assert_identical,
     checkpoint,
@@ -57,7 +61,7 @@ def test_a_signal_saves_the_step_and_prints_a_command_that_goes_on(tiny, command
 
 
 @linux_only
-@pytest.mark.parametrize(("name", "to_all"), [("SIGINT", True), ("SIGTERM", True), ("SIGUSR1", False)])
+@pytest.mark.parametrize(("name", "to_all"), [("SIGINT", True), ("SIGUSR1", False)])
 def test_ranks_and_their_workers_stop_together(background, tmp_path, name, to_all):
     endless = options("train.epoch_size=100000", "train.save_iter=100000", "train.workers=2")
     child, folder = background(*TINY, *endless, "--nproc", 2, "--run-dir", "run"), tmp_path / "run"
@@ -68,6 +72,58 @@ def test_ranks_and_their_workers_stop_together(background, tmp_path, name, to_al
     assert len(err.splitlines()) == 1
     assert f"main.py --resume {folder} --nproc 2" in err
     wait_for(lambda: not group_of(child))
+
+
+SLURM = {  # stand-ins; each of srun's tasks leaves its process id and its exit code
+    "scontrol": "echo 127.0.0.1; echo 127.0.0.1",
+    "srun": 'for node in 0 1; do ("$@" & echo $! > pid$node; wait $!; echo $? > code$node) & done; wait',
+    "torchrun": f'exec {shlex.quote(sys.executable)} -m torch.distributed.run --local-addr 127.0.0.1 "$@"',
+}
+
+
+def family(pid):
+    """A process and all below it."""
+    children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
+    return [pid, *(each for child in children.split() for each in family(int(child)))]
+
+
+@pytest.mark.slow
+@linux_only
+def test_the_slurm_script_saves_the_step_that_a_signal_finds(tmp_path):
+    for name, line in SLURM.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{line}\n")
+        (tmp_path / name).chmod(0o755)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        job = {"PORT": str(free.getsockname()[1]), "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    job |= {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "2", "SLURM_GPUS_ON_NODE": "1"}
+    job["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] = "0"  # in place of torchrun's 30 s, so that any save outlasts it
+    endless = options("train.epoch_size=100000", "train.save_iter=100000", "train.workers=2")
+    line, folder = ["bash", REPO / "docs/slurm.sh", *TINY, *endless], tmp_path / "results/job_7"
+    with subprocess.Popen(line, cwd=tmp_path, env=os.environ | job, stderr=subprocess.PIPE, text=True) as script:
+        everyone = []
+        try:
+            wait_for(lambda: (folder / "metrics.jsonl").exists() and (folder / "metrics.jsonl").stat().st_size)
+            everyone = family(script.pid)
+            first, second = (family(int((tmp_path / f"pid{node}").read_text())) for node in (0, 1))
+            assert len(first) == len(second) == 3  # torchrun, its rank, and that rank's loader worker
+            os.kill(second[0], signal.SIGUSR1)
+            for pid in first:
+                os.kill(pid, signal.SIGTERM)
+            _, err = script.communicate(timeout=100)  # it returns once no process holds the pipe
+        except BaseException:
+            for pid in everyone or family(script.pid):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            raise
+    assert checkpoint_steps(folder) == [max(step_lines(folder))], err
+    assert err.count(f"with step {max(step_lines(folder))} saved") == 1
+    assert [(tmp_path / f"code{node}").read_text() for node in (0, 1)] == ["1\n", "1\n"]  # neither died of its signal
+
+
+def test_windows_is_told_that_training_is_not_supported(tiny, monkeypatch):
+    assert "Windows" not in tiny("--set", "train.epoch_num=1", "-n", "here").err
+    monkeypatch.setattr("platform.system", lambda: "Windows")
+    assert "Training is not supported on Windows" in tiny("--set", "train.epoch_num=1").err
 
 
 @linux_only

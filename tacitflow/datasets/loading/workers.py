@@ -4,6 +4,7 @@ import signal
 import traceback
 from collections.abc import Generator
 from functools import partial
+from multiprocessing import active_children
 from typing import Any
 
 import cv2
@@ -16,14 +17,21 @@ from tacitflow.utils.signals import STOP_SIGNALS
 
 def loaded(dataset: Dataset[Any], workers: int, **options: Any) -> Generator[Any, None, None]:
     """What a DataLoader with these options gives. Close it if it is left early."""
-    begin = partial(_begin, read_cache.active)
+    begin, others = partial(_begin, read_cache.active), set(active_children())
+    items = iter(DataLoader(dataset, num_workers=workers, worker_init_fn=begin, **options))
+    own = set(active_children()) - others
     try:
-        yield from DataLoader(dataset, num_workers=workers, worker_init_fn=begin, **options)
+        yield from items
     except BaseException as error:
         traceback.clear_frames(error.__traceback__)  # the workers end with the last reference to the loader's iterator
         if isinstance(error, TrainingStopped):  # from a worker, it comes wrapped in its traceback
             raise TrainingStopped(str(error).rpartition("TrainingStopped: ")[2].strip()) from None
         raise
+    finally:
+        del items
+        for worker in own:  # torch ends a stuck one with SIGTERM, which ours ignore; Python's exit would wait for it
+            worker.kill()
+            worker.join()
 
 
 def _begin(cache: read_cache.ReadCache | None, _worker: int) -> None:

@@ -1,6 +1,7 @@
 """Starting a job's processes: one, several on this machine, or those that torchrun has started."""
 
 import os
+import platform
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -20,6 +21,11 @@ from tacitflow.utils.ranks import Ranks
 
 def launch(request: Request, device: torch.device, processes: int | None, plugins: Sequence[str]) -> str | None:
     """Train, and return the run folder; None for a dry run, and on torchrun's ranks other than the first."""
+    if platform.system() == "Windows":
+        log.warning(
+            "Training is not supported on Windows, where a crash can damage a saved file, and several GPUs and "
+            "parallel.offload do not work; train under WSL 2 instead."
+        )
     if dist.is_torchelastic_launched():
         return _join_torchrun(request, device, processes)
     check_devices(device, processes or 1)
