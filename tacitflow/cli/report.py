@@ -17,6 +17,7 @@ from tacitflow.inference.estimator import load
 from tacitflow.inference.report import Run, render
 from tacitflow.storage.clashes import check_outputs
 from tacitflow.trainer.jobs.preflight import usable_validation
+from tacitflow.trainer.jobs.published import published_figures
 from tacitflow.trainer.run.folder import FIRST, METRICS, REPORT, RunFolder
 from tacitflow.utils.devices import pick_device
 from tacitflow.utils.errors import InputError
@@ -66,8 +67,8 @@ def _read_run(folder: RunFolder, device: torch.device) -> Run:
     except ValueError as error:
         raise InputError(f"{folder.path(METRICS)} is damaged: it must hold one JSON object a line.") from error
     first = load(folder.path(FIRST), device=device) if storage.is_file(folder.path(FIRST)) else None
-    command = folder.record().get("command", [])
-    return Run(storage.name(folder.url), command, config, lines, first, load(folder.url, device=device))
+    command, published = folder.record().get("command", []), published_figures(folder, config, lines)
+    return Run(storage.name(folder.url), command, config, lines, first, load(folder.url, device=device), published)
 
 
 def _scored_pairs(run: Run) -> tuple[PairSet, list[str], Iterable[str]]:

@@ -28,6 +28,23 @@ PAIRS_SHOWN = 3  # of the typical ones, and of the worst
 PICTURE_SIDE = 480  # px at most
 
 
+class Comparison(NamedTuple):
+    """A run's EPE on a whole validation set, and a paper's."""
+
+    set: str
+    pairs: int
+    step: int
+    ours: float
+    theirs: float
+
+
+class Published(NamedTuple):
+    recipe: str
+    paper: str
+    note: str  # on the figures, or on why there are none
+    rows: Sequence[Comparison]
+
+
 @dataclass(frozen=True)
 class Run:
     name: str
@@ -36,6 +53,7 @@ class Run:
     lines: Sequence[dict[str, Any]]  # of metrics.jsonl
     before: Estimate | None
     after: Estimate
+    published: Published | None = None
 
 
 class _Row(NamedTuple):
@@ -62,7 +80,8 @@ def render(runs: Sequence[Run], pairs: PairSet | None, notes: Sequence[str], dev
 def _described(run: Run, label: str) -> dict[str, Any]:
     steps = max((line.get("step", 0) for line in run.lines), default=0)
     command = shlex.join(["tacitflow", *map(str, run.command[1:])])
-    return {"label": label, "name": run.name, "model": run.config.model.type, "steps": steps, "command": command}
+    described = {"label": label, "name": run.name, "model": run.config.model.type, "steps": steps, "command": command}
+    return described | {"published": run.published, "total_steps": run.config.total_steps}
 
 
 def _comparison(methods: Mapping[str, Estimate], ours: str, pairs: PairSet, device: torch.device) -> dict[str, Any]:

@@ -58,6 +58,16 @@ def test_debug_runs_every_stage_and_validates(command, real_data, upstream_confi
         assert 0 < validation_lines(folder)[max(lines)][f"val/{each}/fl"] <= 100
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "scored"), [("tacit_kitti", "kitti2015"), ("tacit_sintel", "sintel_clean")])
+def test_our_network_starts_from_the_built_in_weights(command, real_data, name, scored):
+    brief = options("train.epoch_size=1", f'data.validation=["{scored}"]')
+    folder = command("-c", name, "--data", real_data, "--DEBUG", *SHORTER, *brief).folder
+    first = validation_lines(folder)[0]
+    assert first[f"val/{scored}/epe"] < 0.7 * first[f"val/{scored}/epe_zero"]
+    assert min(step_lines(folder)[1][key] for key in ("loss/ncc", "loss/collage", "grad_norm")) > 0
+
+
 @pytest.mark.parametrize("model", ['{"type": "pwclite"}', '{"type": "tacit", "generation": 2}'])
 def test_any_model_trains_under_smurf(command, model):
     settings = options(f"model={model}", "train.batch_size=1", "train.epoch_size=2", "data.scenes.val_count=1")

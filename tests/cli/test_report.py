@@ -1,11 +1,15 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tacitflow.formats.flow_files import write_flow
+from tacitflow.trainer.jobs.published import recipe_of
+from tacitflow.trainer.run.folder import RunFolder
 from tests.clips import panning, write_frames
-from tests.support import PLUGIN, validation_lines
+from tests.support import PLUGIN, config_of, validation_lines, write_drive, write_frame
 
 MARKUP = "<img src=x onerror=alert(1)> & co"
 
@@ -69,3 +73,65 @@ def test_without_the_footage_there_are_still_curves(command, tiny, tmp_path):
     assert "gone does not exist" in result.err
     assert "<polyline" in result.folder.read_text()
     assert "not a run folder" in command("report", frames).refusal()
+
+
+def planted(path, config, *settings, debug=False, forked_from=None, started="2"):
+    """The records of a run, without the training."""
+    folder = RunFolder(str(path))
+    folder.write_record(["tacitflow"], debug, forked_from and folder.checkpoint_url(1).replace(path.name, forked_from))
+    (path / "run.json").write_text(json.dumps(folder.record() | {"started": started}))
+    folder.write_config(config_of(config, *settings))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("setting", "recipe"),
+    [
+        ("seed=7", "base_kitti"),
+        ("train.save_iter=50", "base_kitti"),
+        ("parallel.strategy=zero1", "base_kitti"),
+        ("train.epoch_num=199", None),
+        ("train.valid_size=2", None),
+        ("train.stage1.loss.w_sm=1", None),
+        ("train.pretrained_model=other", None),
+        ("data.test_shape=[64, 192]", None),
+    ],
+)
+def test_only_an_unchanged_recipe_counts_as_published(tmp_path, setting, recipe):
+    assert recipe_of(planted(tmp_path / "run", "base_kitti", setting)) == recipe
+
+
+def test_upstreams_files_count_as_their_recipes(tmp_path, upstream_configs):
+    assert recipe_of(planted(tmp_path / "run", upstream_configs / "sintel_aug+hg+mf.json")) == "unsamflow_sintel"
+
+
+def test_a_debug_run_and_its_forks_do_not_count(tmp_path):
+    assert recipe_of(planted(tmp_path / "debug", "base_kitti", debug=True, started="1")) is None
+    planted(tmp_path / "sound", "aug_kitti", started="1")
+    for parent, recipe in {"debug": None, "gone": None, "sound": "base_kitti"}.items():
+        assert recipe_of(planted(tmp_path / f"of_{parent}", "base_kitti", forked_from=parent)) == recipe
+
+
+def test_the_papers_figure_stands_beside_that_of_the_whole_set(command, tiny, visit, tmp_path, monkeypatch):
+    monkeypatch.setattr("tacitflow.inference.report.PAIRS_SCORED", 1)
+    folder, training = tiny("--set", "train.epoch_num=1").folder, tmp_path / "data/kitti2015/training"
+    planted(folder, "base_kitti", f"data.root={tmp_path / 'data'}")
+    lines = [{"step": 5000, "val/kitti2015/epe": 4.0}, {"step": 10000, "val/kitti2015/epe": 5.126}]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    write_drive(tmp_path / "data/kitti_raw", 2)
+    write_frame(tmp_path / "frame.png")
+    write_flow(str(training / "flow_occ/000000_10.png"), np.ones((40, 56, 2), np.float32))
+    (training / "image_2").mkdir()
+    for scene in range(200):
+        for name in (f"image_2/{scene:06d}_10.png", f"image_2/{scene:06d}_11.png"):
+            shutil.copy(tmp_path / "frame.png", training / name)
+        if scene:
+            shutil.copy(training / "flow_occ/000000_10.png", training / f"flow_occ/{scene:06d}_10.png")
+    page = visit(command("report", folder, *PLUGIN).folder, width=400)
+    assert page.locator(".published th").nth(3).inner_text() == "the paper's figure, not measured here"
+    assert page.locator(".published td").all_inner_texts() == ["5.13", "10,000 of 200,000", "2.85"]
+
+    (training / "flow_occ/000199_10.png").unlink()
+    page = visit(command("report", folder, *PLUGIN).folder)
+    assert page.locator(".published").count() == 0
+    assert "the 200 pairs of kitti2015, and the run's data has 199" in page.locator("body").inner_text()

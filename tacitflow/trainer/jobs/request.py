@@ -191,7 +191,7 @@ def _fork_point(parent: RunFolder, choice: str) -> Checkpoint:
 
 def check_same_run(folder: RunFolder, config: Config) -> None:
     """A run may go on in place in other circumstances, but with no other change."""
-    saved, asked = _every_key(check_config(folder.config_layers())), _every_key(config)
+    saved, asked = every_key(check_config(folder.config_layers())), every_key(config)
     for key in saved | asked:
         if saved.get(key) != asked.get(key) and not CIRCUMSTANCES.fullmatch(re.sub(r"^train\.stage\d+\.", "", key)):
             raise InputError(
@@ -200,7 +200,7 @@ def check_same_run(folder: RunFolder, config: Config) -> None:
             )
 
 
-def _every_key(config: Config) -> dict[str, Any]:
+def every_key(config: Config) -> dict[str, Any]:
     """With each stage's values in full, since two ways of writing a stage may come to the same."""
     keys = _leaves(config.in_stage(None).to_dict())
     for stage in config.stages:
