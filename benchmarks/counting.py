@@ -3,6 +3,7 @@
 Tensors there have shapes and no values. They take the paths of a GPU without Triton, and never the C kernels.
 """
 
+import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 aten = torch.ops.aten
 
 META = torch.device("meta")
+CAPTURABLE = "_get_capturable_supported_devices"
 FROM_VALUES = (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)
 INDEXING = (aten.index, aten.index_put, aten.index_put_)
 # On CUDA these wait for the device, to check for errors or to size their work.
@@ -62,6 +64,8 @@ def _optimizers_as_on_cuda() -> Iterator[None]:
         for module in ("torch.optim.optimizer", "torch.utils._foreach_utils"):
             for kind in ("foreach", "fused"):
                 stack.enter_context(patch(f"{module}._get_{kind}_kernels_supported_devices", lambda: ["meta"]))
+        for name in ("adadelta", "adamax", "asgd", "nadam", "radam", "rmsprop", "rprop"):
+            stack.enter_context(patch.object(sys.modules[f"torch.optim.{name}"], CAPTURABLE, lambda **_: ["meta"]))
         yield
 
 

@@ -41,7 +41,7 @@ def take_turn(setup: Setup, steps: int, counts: bool) -> Turn:
     device, start = pick_device(setup.device), BUILDERS[setup.case](setup)
     torch.optim.SGD([torch.zeros(1, requires_grad=True)])  # the first optimizer imports much of torch
     idle, work = peak_bytes(device), start()
-    figure = work()
+    figure = work()()
     if device.type == "cuda":  # compiling and recording a CUDA graph take three steps
         work(), work()
     turn = Turn([timed(work, device) for _ in range(steps)], peak_bytes(device) - idle, figure)

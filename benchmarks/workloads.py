@@ -34,7 +34,8 @@ from tacitflow.trainer.step import Stepper
 from tacitflow.utils.devices import pick_device
 from tacitflow.utils.ranks import Ranks
 
-Work = Callable[[], float]
+Figure = Callable[[], float]  # reading it may wait for the device
+Work = Callable[[], Figure]
 
 STEPS = {  # a config, and the place of its phase
     "kitti-first": ("base_kitti", 0),
@@ -97,7 +98,12 @@ def training(setup: Setup) -> Callable[[], Work]:
         if isinstance(pasting := trainer.stage_methods.active.get("key_objects"), KeyObjects):
             found = cut_out(batch.first[0], torch.ones_like(batch.first[0, :2]), batch.extras[pasting.name][0] > 0)
             pasting.cache = [found] * pasting.config.cache_size
-        return lambda: stepper.step(trainer, optimizer, batch.to(ranks.device))[0].loss
+
+        def work() -> Figure:
+            report = stepper.step(trainer, optimizer, batch.to(ranks.device))[0]
+            return lambda: report.loss
+
+        return work
 
     return start
 
@@ -119,9 +125,10 @@ def inference(setup: Setup) -> Callable[[], Work]:
     frames = Scenes(ScenesConfig(size=setup.size or KITTI_SIZE), "benchmark", 1)[0].frames()
     estimate = estimator_of(read_weights(BUILT_IN), setup.chosen_device)
 
-    def work() -> float:
+    def work() -> Figure:
         with reference_ops(setup.plain):
-            return float(np.abs(estimate(*frames)).mean())
+            flow = estimate(*frames)
+        return lambda: float(np.abs(flow).mean())
 
     return lambda: work
 
@@ -151,9 +158,10 @@ def loader(setup: Setup) -> Callable[[], Work]:
         batch = draws.collate([draws[step * setup.batch + slot] for slot in range(setup.batch)]).to(device)
         return change_appearance(torch.stack([batch.first, batch.second], dim=1), changes, batch.rngs(""))
 
-    def work() -> float:
+    def work() -> Figure:
         batches = ((plainly if setup.plain else ours)(next(steps)) for _ in range(LOADED_BATCHES))
-        return sum(batch[..., ::8, ::8].mean().item() for batch in batches) / LOADED_BATCHES
+        brightness = sum(batch[..., ::8, ::8].mean().item() for batch in batches) / LOADED_BATCHES
+        return lambda: brightness
 
     return lambda: work
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from tacitflow.trainer import step as stepping
 from tacitflow.trainer.jobs.request import Request
 from tacitflow.trainer.launch.start import run_together
 from tacitflow.trainer.learner import Learner
@@ -52,6 +53,7 @@ def _rank(rank, requests, count, store, device):
     Learner.step, StagedTrainer.losses = noted_step, noted_losses
     with process_group(ranks, dist.FileStore(store, count)):
         for request in requests:
+            stepping.FREE_TO_READ = set() if request.run_dir.endswith("deferred") else {"cpu"}
             run_together(request, ranks, dist.HashStore())
             dist.barrier()
             Path(request.run_dir, f"held{rank}.json").write_text(json.dumps(notes))

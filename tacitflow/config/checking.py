@@ -18,7 +18,8 @@ from tacitflow.utils.errors import InputError, suggest
 
 FIXED_FOR_THE_RUN = (
     *("epoch_num", "epoch_size", "minutes", "batch_size"),
-    *("workers", "optim", "optim_params", "ema", "pretrained_model", "validate_first"),
+    *("workers", "cpu_workers", "gpu_workers"),
+    *("optim", "optim_params", "ema", "pretrained_model", "validate_first"),
     *("accumulate", "precision", "activation_checkpointing", "compile", "store_timeout"),
 )
 

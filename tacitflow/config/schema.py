@@ -15,6 +15,7 @@ from tacitflow.config.augmentation import AppearanceConfig, GeometryConfig
 from tacitflow.config.schedules import SchedulerConfig
 from tacitflow.config.section import Decay, Section, Shape, Share
 from tacitflow.utils.errors import suggest
+from tacitflow.utils.ranks import Ranks
 
 # What a stage may ask of the data beside the frames: segment ids, object masks, uncropped frames and pseudo-labels.
 Need = Literal["segments", "objects", "uncropped", "labels"]
@@ -91,7 +92,9 @@ class TrainConfig(Section):
     epoch_size: Steps = 1000
     minutes: Positive | None = None  # of training, in place of a count of steps
     batch_size: Steps = 8
-    workers: Count = 8
+    workers: Count | None = None  # of all ranks together, in place of the next two
+    cpu_workers: Count = 8  # of each rank
+    gpu_workers: Count = 8
     n_gpu: int | None = None  # accepted for upstream's files; the command line sets the processes
     pretrained_model: str | None = None
     plain_ops: bool = False
@@ -122,6 +125,11 @@ class TrainConfig(Section):
     max_bad_steps: Steps = 20
     max_unreadable: Share = 0.1
     store_timeout: Positive = 600.0  # seconds
+
+    def workers_of(self, ranks: Ranks) -> int:
+        """This rank's loader workers, up to its part of the cores."""
+        each = self.cpu_workers if ranks.device.type == "cpu" else self.gpu_workers
+        return ranks.share_of_workers(each * ranks.count if self.workers is None else self.workers)
 
     @field_validator("optim")
     @classmethod

@@ -19,7 +19,10 @@ Distance = Callable[[Sequence[Tensor], Tensor, Tensor], Tensor]  # estimates, ta
 
 
 class OnDevice(NamedTuple):
-    """A value for `Step.share` that reaches the other ranks without the host: bytes, as many for every sample."""
+    """A value for `Step.share` that reaches the other ranks without the host: bytes, as many for every sample.
+
+    Its method's `update` may be called after a skipped step too. It then gets zeros, which must change nothing.
+    """
 
     row: Tensor
 

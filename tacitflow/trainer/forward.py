@@ -25,8 +25,12 @@ def adapt_forward(model: nn.Module, train: TrainConfig, device: torch.device, tr
 
 
 def compile_forward(model: nn.Module, cuda_graphs: bool) -> None:
-    """Once for each shape of pass. A stage has at most a few, and they are the same in every step."""
-    model.forward = torch.compile(model.forward, dynamic=False, mode="reduce-overhead" if cuda_graphs else None)
+    """Once for each shape of pass. A stage has at most a few, and they are the same in every step.
+
+    Our networks compile as one graph. A plug-in's may break into several.
+    """
+    ours, mode = type(model).__module__.startswith("tacitflow."), "reduce-overhead" if cuda_graphs else None
+    model.forward = torch.compile(model.forward, fullgraph=ours, dynamic=False, mode=mode)
 
 
 def use_half_precision(model: nn.Module, device: torch.device, precision: str) -> None:

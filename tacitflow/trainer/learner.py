@@ -1,13 +1,10 @@
 """All that training changes, as one rank holds it; and its way in and out of a checkpoint, which fits any layout."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.optim.swa_utils import get_ema_multi_avg_fn
+from torch import Tensor
 
-from tacitflow.config.schema import ModelConfig
 from tacitflow.config.stages import Phase
 from tacitflow.datasets.loading.batches import Batch
 from tacitflow.methods.method import Method
@@ -18,24 +15,12 @@ from tacitflow.trainer.jobs.job import Job
 from tacitflow.trainer.optim.optimizers import tune
 from tacitflow.trainer.optim.state import lay_out, own_optimizer, restore_state, whole_state
 from tacitflow.trainer.parallel.layout import Layout, local
+from tacitflow.trainer.report import StepReport
 from tacitflow.trainer.run.checkpoints import Checkpoint, RunState
 from tacitflow.trainer.staged import Outcome, get_trainer
-from tacitflow.trainer.step import Stepper, StepReport
+from tacitflow.trainer.step import Stepper
+from tacitflow.trainer.student import LaidOutStudent
 from tacitflow.utils.ranks import Ranks
-
-
-@dataclass(frozen=True)
-class _Student:
-    """The laid-out model, as the methods see it."""
-
-    layout: Layout
-    config: ModelConfig
-
-    def weights(self) -> dict[str, Tensor]:
-        return {name: tensor.to(self.layout.ranks.device) for name, tensor in self.layout.whole_state().items()}
-
-    def copy(self) -> nn.Module:
-        return Weights(self.config, self.weights()).build().to(self.layout.ranks.device).eval().requires_grad_(False)
 
 
 class Learner:
@@ -51,16 +36,16 @@ class Learner:
         self.stepper = Stepper(self.layout, start.state.loss_scale)
 
         self.train_set, self.segmenter = -1, start.weights.segmenter
-        self.student = _Student(self.layout, job.config.model)
+        self.student = LaidOutStudent(self.layout, job.config.model)
         self.methods: dict[str, Method] = {}
         self.resting = dict(start.methods)  # the states of the methods that the stage does not have
         self._enter(job.phases[0])
         if start.state.train_set == self.train_set:
             restore_state(self.optimizer, self.layout, start.optimizer)
-        self.average: dict[Any, Tensor] = {}
+        self.average = self.stepper.average
         if train.ema:
             whole = start.average or start.weights.tensors
-            self.average = {each: self.layout.part(each, whole[name]) for name, each in self.layout.parameters.items()}
+            self.average |= {each: self.layout.part(each, whole[name]) for name, each in self.layout.parameters.items()}
 
     def begin(self, phase: Phase) -> None:
         if phase is not self.phase:
@@ -80,14 +65,6 @@ class Learner:
         """Also gives the rate."""
         rate = tune(self.optimizer, self.phase, position)
         report, outcome = self.stepper.step(self.trainer, self.optimizer, batch.to(self.layout.ranks.device))
-        if report.fault:
-            return report, outcome, rate
-        for name, method in self.methods.items():
-            method.update(self.student, report.shared.get(name, ()))
-        if decay := self.config.train.ema:
-            decay = min(decay, (1 + batch.step) / (10 + batch.step))  # so that the starting weights fade quickly
-            with torch.no_grad():
-                get_ema_multi_avg_fn(decay)([*map(local, self.average.values())], [*map(local, self.average)], None)
         return report, outcome, rate
 
     def weights(self, averaged: bool = True) -> Weights:
@@ -96,7 +73,7 @@ class Learner:
         return Weights(self.config.model, tensors, self.config.data.test_shape, segmenter=self.segmenter)
 
     def checkpoint(self, state: RunState) -> Checkpoint:
-        state.loss_scale = self.stepper.loss_scale
+        state.loss_scale = None if self.stepper.loss_scale is None else float(self.stepper.loss_scale)
         optimizer = whole_state(self.optimizer, self.layout) if state.train_set == self.train_set else {}
         average = self.weights().tensors if self.average else {}
         return Checkpoint(self.weights(False), optimizer, state, average, self._method_states())

@@ -21,6 +21,7 @@ from tacitflow.trainer.labelling import label_pairs
 from tacitflow.trainer.learner import Learner
 from tacitflow.trainer.logs.health import Watch
 from tacitflow.trainer.logs.reporting import Progress, Reporter, open_reporter
+from tacitflow.trainer.report import StepReport
 from tacitflow.trainer.run.saving import weights_files
 from tacitflow.utils.devices import peak_bytes
 from tacitflow.utils.errors import CommandError, Interrupted
@@ -59,7 +60,8 @@ class _Run:
         self.learner = Learner(job, ranks)
         for whole in (job.start.weights.tensors, job.start.optimizer, job.start.average, job.start.methods):
             whole.clear()  # from here on, a rank holds only its share
-        self.watch = Watch(job.untrained_debug)
+        self.watch = Watch(ranks, job.untrained_debug)
+        self.unread: list[StepReport] = []
         self.ends_on_all_ranks = False
         self.started = time.monotonic() - self.state.seconds
 
@@ -78,7 +80,7 @@ class _Run:
             self.reporter.finish(self.state, peaks)
 
     def run_phase(self, phase: Phase) -> None:
-        state = self.state
+        state, train = self.state, phase.config.train
         self.learner.begin(phase)
         state.train_set, state.train_pairs = phase.train_set, len(self.job.train_sets[phase.train_set].pairs)
         if self.reporter:
@@ -94,27 +96,45 @@ class _Run:
                 waited, before = time.monotonic() - asked, self.position
                 report, outcome, rate = self.learner.step(batch, before)
                 state.step += 1
-                if phase.config.train.minutes:
+                if train.minutes:
                     state.seconds = self.ranks.broadcast(time.monotonic() - self.started)
                 is_last = self.position == phase.steps.stop
+                logs = state.step % train.print_freq == 0 or batch.step == phase.steps.start or is_last
+                shows = state.step % train.record_freq == 0 or is_last
+                if logs or shows:
+                    self.catch_up(phase)  # nothing is recorded past a step that stops the run
                 if self.reporter:
-                    self.reporter.step(phase, batch, outcome, report, Progress(rate, waited, state.seconds, is_last))
-                if error := self.watch.check(report, state, phase.config.train):
-                    self.end(error)
+                    self.reporter.step(
+                        phase, batch, outcome, report, Progress(rate, waited, state.seconds, logs, shows)
+                    )
+                self.unread.append(report)
+                if logs or self.learner.stepper.reads_at_once:
+                    self.catch_up(phase)
                 self.after_step(phase, before)
                 if is_last:
                     break
                 asked = time.monotonic()
+
+    def catch_up(self, phase: Phase) -> None:
+        """Check the steps since the last time, in their order. This waits for the device."""
+        reports, self.unread = self.unread, []
+        for report in reports:
+            if error := self.watch.check(report, self.state, phase.config.train):
+                self.end(error)
 
     def after_step(self, phase: Phase, before: int) -> None:
         state, train = self.state, phase.config.train
         every, finished = train.val_epoch_size * phase.config.epoch_size, self.position == phase.config.total_steps
         validates = self.position // every > before // every or finished
         if validates:
+            self.catch_up(phase)
             self.validate(phase)
         asked = 0 if finished else self.stop_signal()
+        due = state.step % train.save_iter == 0 or (validates and train.minutes)
+        if due or asked:
+            self.catch_up(phase)
         # While steps are being skipped the weights are suspect, and must not push good checkpoints out.
-        routine = (state.step % train.save_iter == 0 or (validates and train.minutes)) and not state.bad_steps
+        routine = due and not state.bad_steps
         if routine or asked or state.step == state.best_step or self.position == phase.steps.stop:
             self.save(phase)
         if asked:
@@ -142,7 +162,7 @@ class _Run:
         state, train, device = self.state, phase.config.train, self.ranks.device
         sets = [each.spread(VALIDATION_BATCH * train.valid_size) for each in self.job.validation]
         # On a CPU the network, not the reading, is what takes the time.
-        workers = 0 if device.type == "cpu" else self.ranks.share_of_workers(train.workers)
+        workers = 0 if device.type == "cpu" else train.workers_of(self.ranks)
         estimator = estimator_of(self.learner.weights(), device)
         scores = [evaluate(estimator, each, self.ranks, workers) for each in sets]
         if self.reporter:

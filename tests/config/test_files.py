@@ -134,7 +134,8 @@ def test_all_eight_upstream_configs_load(upstream_configs):
 def test_our_base_configs_are_the_published_recipes(upstream_configs, name):
     def recipe(config):
         sections = [config.data, config.model, config.loss, config.train, config.stages[0].loss, config.stages[0].train]
-        kept = [{key: value for key, value in section if "root" not in key and key != "n_gpu"} for section in sections]
+        machine = ("n_gpu", "workers")  # ours are counted for each rank
+        kept = [{key: value for key, value in each if "root" not in key and key not in machine} for each in sections]
         return config.seed, config.stages[0].epoch, kept, config.methods, config.stages[0].methods
 
     theirs = config_of(upstream_configs / f"{name}_base.json")

@@ -1,6 +1,7 @@
 """Every layout computes what one process does, holds only its share, and reads every other's checkpoints."""
 
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from tests.support import (
     ADDITIONS,
     SMURF,
     TINY_CONFIG,
+    assert_identical,
     checkpoint,
     checkpoint_steps,
     config_of,
@@ -77,6 +79,10 @@ LAYOUTS = {
     "accumulate": ("train.accumulate=2",),
     "recompute": ("train.activation_checkpointing=true",),
 }
+# One rank's loss is NaN in the second of three steps.
+BAD_STEP = (*QUICK, "train.epoch_num=1", "train.optim=muon", "train.ema=0.5", "train.print_freq=9")
+BAD_STEP += ("trainer=faulty", "train.fault=nan", "train.fault_steps=[2]", "train.fault_slot=1")
+SKIPPING = ("zero1", "zero3")
 CASES = {
     2: {
         "knotty": ["ddp", "zero1", "zero2", "zero3", "tensor", "zero1+accumulate", "offload+accumulate+recompute"],
@@ -131,7 +137,15 @@ def check_layouts(tmp_path, count, device="cpu", tolerance=TOLERANCE, more=()):
     for layout in CASES[count]["knotty"]:  # one process's checkpoint, resumed under each layout
         folder = cut_at(references["knotty"], 6, tmp_path / f"into_{layout}")
         requests.append(request_for(folder, *settings_of("knotty", layout), *more))
+    skipping = SKIPPING if (count, device) == (2, "cpu") else ()
+    for layout, way in product(skipping, ("at_once", "deferred")):
+        requests.append(request_for(tmp_path / f"{layout}_{way}", *BAD_STEP, *LAYOUTS[layout]))
     run_all(requests, count, tmp_path, device)
+
+    for layout in skipping:
+        at_once, deferred = (checkpoint(tmp_path / f"{layout}_{way}", 3) for way in ("at_once", "deferred"))
+        assert_identical(deferred, at_once)
+        assert deferred["optimizer.layers.0.weight/step"] == 2
 
     drifts = {}
     for model, layout in cases:

@@ -208,7 +208,7 @@ class Draws(Dataset[_Draw]):
         train = self.phase.config.train
         return loaded(
             self,
-            ranks.share_of_workers(train.workers),
+            train.workers_of(ranks),
             batch_sampler=_StepSampler(steps, train.batch_size, ranks),
             collate_fn=self.collate,
             pin_memory=ranks.device.type == "cuda",

@@ -24,7 +24,7 @@ DEFAULT_CONFIG = "configs/base_kitti.json"
 # The keys that say where and on what a run works, but not what it computes. They may change at a resume.
 CIRCUMSTANCES = re.compile(
     r"data\.(root|segments|cache_gb|cache_dir)|parallel(\..*)?"
-    r"|train\.(accumulate|precision|activation_checkpointing|compile|workers|store_timeout)"
+    r"|train\.(accumulate|precision|activation_checkpointing|compile|(cpu_|gpu_)?workers|store_timeout)"
 )
 _CREDENTIAL = re.compile(r"://([^/@\s]*:[^/@\s]*@|\S*[?&][\w-]*(signature|credential|token|key|sig)=)", re.IGNORECASE)
 

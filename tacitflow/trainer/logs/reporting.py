@@ -19,11 +19,11 @@ from tacitflow.storage.uploads import open_uploads
 from tacitflow.trainer.jobs.job import Job
 from tacitflow.trainer.logs.overview import phase_label, show_overview, show_peaks
 from tacitflow.trainer.logs.records import Records, open_records
+from tacitflow.trainer.report import StepReport
 from tacitflow.trainer.run.checkpoints import Checkpoint, RunState
 from tacitflow.trainer.run.folder import PREVIEW
 from tacitflow.trainer.run.saving import Saver
 from tacitflow.trainer.staged import Outcome
-from tacitflow.trainer.step import StepReport
 from tacitflow.utils.console import Meter
 from tacitflow.utils.errors import InputError, TrainingStopped
 from tacitflow.utils.ranks import Ranks
@@ -40,7 +40,8 @@ class Progress(NamedTuple):
     rate: float  # the optimizer's
     wait: float  # seconds, for the data
     seconds: float  # of train.minutes that are spent
-    ends_phase: bool
+    logs: bool  # whether its figures are recorded
+    shows: bool  # and whether its pictures are
 
 
 class Reporter:
@@ -59,7 +60,7 @@ class Reporter:
         step, train = batch.step + 1, phase.config.train
         self.meter.advance(progress.seconds)
         self.waits.append(progress.wait)
-        if step % train.print_freq == 0 or batch.step == phase.steps.start or progress.ends_phase:
+        if progress.logs:
             values = {"loss": report.loss} | {f"loss/{name}": value for name, value in report.terms.items()}
             values |= {"grad_norm": report.grad_norm, "lr": progress.rate, "visibility": report.visibility}
             values |= {f"count/{name}": value for name, value in report.counts.items()}
@@ -70,7 +71,7 @@ class Reporter:
             figures = f"loss {report.loss:.4f}, visible {report.visibility:.0%}, lr {progress.rate:.2g}"
             count = str(step) if train.minutes else f"{step}/{self.meter.total}"
             log.info("step %s: %s, %s", count, figures, self.meter.pace())
-        if step % train.record_freq == 0 or progress.ends_phase:
+        if progress.shows:
             sample = (to_array(part[0]) for part in (batch.first, batch.second, outcome.flow, outcome.visible))
             self.records.pictures(step, "train", pair_pictures(*sample))
 

@@ -1,5 +1,7 @@
 """The optimizer by name, and its settings at each step."""
 
+import warnings
+from inspect import signature
 from typing import Any
 
 import torch
@@ -18,14 +20,24 @@ def make_optimizer(model: nn.Module, train: TrainConfig) -> torch.optim.Optimize
     for name, parameter in model.named_parameters():
         groups["bias_decay" if name.endswith("bias") else "weight_decay"].append(parameter)
     options: dict[str, Any] = {"eps": 1e-7} if train.optim in ("adam", "adamw", "muon") else {}
-    device = next(model.parameters()).device.type
-    if train.optim in (("adamw",) if device == "cpu" else ("adam", "adamw")) and "foreach" not in train.optim_params:
-        options["fused"] = True
+    if not train.optim_params.keys() & {"foreach", "fused", "capturable"}:
+        options |= _on_device(train.optim, next(model.parameters()).device)
     kind: Any = Muon if train.optim == "muon" else TORCH_OPTIMIZERS[train.optim]
     try:
         return kind([{"params": own, "decay_key": key} for key, own in groups.items()], **options | train.optim_params)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"train.optim_params does not suit {train.optim}: {str(error).rstrip('.')}.") from error
+
+
+def _on_device(name: str, device: torch.device) -> dict[str, bool]:
+    """torch's switch that keeps the count of steps beside the weights, where a bad step can be undone."""
+    fused = {"cpu": ("adamw",), "mps": ("adam", "adamw")}
+    if name in fused.get(device.type, ("adam", "adamw", "adagrad")):
+        return {"fused": True}
+    if device.type in fused or "capturable" not in signature(TORCH_OPTIMIZERS[name]).parameters:
+        return {}
+    warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
+    return {"capturable": True}
 
 
 def tune(optimizer: torch.optim.Optimizer, phase: Phase, step: int) -> float:

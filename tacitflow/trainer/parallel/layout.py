@@ -88,23 +88,23 @@ class Layout:
         }
 
     @torch.no_grad()
-    def clip_gradients(self, limit: float, scale: float = 1) -> float:
+    def clip_gradients(self, limit: float, scale: Tensor | None = None) -> Tensor:
         """Undo the loss's `scale` (1 or more), clip the whole gradient, and return its norm before clipping."""
         grads = {each: local(each.grad) for each in self.parameters.values() if each.grad is not None}
         copies = [grad for parameter, grad in grads.items() if parameter not in self._axes]
         if self.ranks.tensor > 1 and copies:
             self._agree_on(copies)
-        if scale != 1:
+        if scale is not None:
             # Clipping is torch's public way to scale all gradients in one call. Its epsilon vanishes beside so large a
             # norm, so the factor is exactly 1 / scale.
-            nn.utils.clip_grads_with_norm_(list(grads), LARGE_NORM / scale, torch.full((), LARGE_NORM))
+            nn.utils.clip_grads_with_norm_(list(grads), LARGE_NORM, LARGE_NORM * scale)
         norm = nn.utils.get_total_norm(grads.values())
         if self.divides:
             # Each copy within a tensor group counts for its share, and so does each copy of the group.
             square = norm.square() - (1 - 1 / self.ranks.tensor) * nn.utils.get_total_norm(copies).square()
             norm = (self.ranks.sum(square) / (1 if self.sharded else self.ranks.data_count)).sqrt()
         nn.utils.clip_grads_with_norm_(list(grads), limit, norm)
-        return float(norm)
+        return norm
 
     def _agree_on(self, grads: list[Tensor]) -> None:
         """A GPU adds in no fixed order, so the tensor ranks' copies of an uncut parameter would drift apart."""
