@@ -8,8 +8,9 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -17,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
 
 aten = torch.ops.aten
 
@@ -40,10 +41,10 @@ class Counts(NamedTuple):
         return {name: places.total() for name, places in self._asdict().items()}
 
 
-def count(work: Callable[[], object], places: bool = False) -> Counts:
-    """Of the second call, as the first uploads constants and makes the optimizer's state. A read gives zeros."""
+def count(work: Callable[[], object], places: bool = False, warm: bool = False) -> Counts:
+    """Unless the work is `warm`, a first call uploads constants and makes the optimizer's state. Reads give zeros."""
     with _optimizers_as_on_cuda():
-        for _ in range(2):
+        for _ in range(1 if warm else 2):
             counts = Counts(Counter(), Counter(), Counter())
             place = _our_line if places else str
             with _Values(counts, place), _Operators(counts, place):
@@ -92,7 +93,11 @@ class _Values(TorchFunctionMode):
 
 
 class _Operators(TorchDispatchMode):
-    shapes: dict[Any, Any] = {}  # noqa: RUF012 (of results, for all counts: most meta kernels are slow Python)
+    results: ClassVar[dict[Any, Any]] = {}  # how to make each again, as most meta kernels are slow Python
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # nothing is compiled here, and the guard against that is slow
 
     def __init__(self, counts: Counts, place: Callable[[], str]) -> None:
         super().__init__()
@@ -102,8 +107,8 @@ class _Operators(TorchDispatchMode):
         kwargs = kwargs or {}
         if func.is_view:
             return func(*args, **kwargs)
-        leaves = tree_leaves((args, kwargs))
-        given = [each for each in leaves if isinstance(each, Tensor)]
+        given: list[Tensor] = []
+        key = func, *kwargs, _form((*args, *kwargs.values()), given)
         target = args[0].device if func is aten.copy_.default else kwargs.get("device")
         place, kind = self.place(), func.overloadpacket
         self.counts.operations[place] += 1
@@ -119,19 +124,26 @@ class _Operators(TorchDispatchMode):
         if waits or (kind in (aten._to_copy, aten.copy_) and target not in (None, META)):
             self.counts.host_reads[place] += 1
             return _with_zeros(func, args, kwargs)
-        if func._schema.is_mutable:
-            return func(*args, **kwargs)
-        key = (func, *kwargs, *(_form(each) if isinstance(each, Tensor) else repr(each) for each in leaves))
-        if key in self.shapes:
-            return torch.empty_strided(*self.shapes[key][:2], dtype=self.shapes[key][2], device=META)
+        if not func._schema.returns:  # it only writes values
+            return None
+        if key in self.results:
+            return self.results[key](args)
         out = func(*args, **kwargs)
-        if isinstance(out, Tensor) and out.is_meta:
-            self.shapes[key] = _form(out)
+        if func._schema.is_mutable:
+            if out is args[0] and torch.Tag.inplace_view not in func.tags:
+                self.results[key] = itemgetter(0)
+        elif isinstance(out, Tensor) and out.is_meta:
+            shape, strides, dtype = out.shape, out.stride(), out.dtype
+            self.results[key] = lambda _: torch.empty_strided(shape, strides, dtype=dtype, device=META)
         return out
 
 
-def _form(tensor: Tensor) -> tuple[Any, ...]:
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.is_meta
+def _form(value: Any, tensors: list[Tensor]) -> Any:
+    """All of an argument that decides the result's shape. Its tensors are added to the list."""
+    if isinstance(value, Tensor):
+        tensors.append(value)
+        return value.shape, value.stride(), value.dtype, value.is_meta
+    return tuple([_form(each, tensors) for each in value]) if isinstance(value, list | tuple) else (type(value), value)
 
 
 def _with_zeros(func: Any, args: Any, kwargs: Any) -> Any:

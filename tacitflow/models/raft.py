@@ -167,7 +167,7 @@ class Raft(nn.Module):
 
     def uncertainty(self, hidden: Tensor) -> Tensor:
         """The head gives its logarithm."""
-        assert self.doubt
+        assert self.doubt is not None
         return (
             F.interpolate(full_precision(self.doubt(hidden)), scale_factor=STRIDE, mode="bilinear").clamp(-7, 7).exp()
         )

@@ -108,9 +108,8 @@ class Stepper:
         if self.reads_at_once or self.layout.config.offload or not can_undo(optimizer, self.ranks.device):
             return False
         updating = (name for name, method in methods.items() if type(method).update is not Method.update)
-        return all(_on_device(shared.get(name, ())) for name in updating) and self._stepped.issuperset(
-            with_gradient(optimizer)
-        )
+        has_state = self._stepped.issuperset(with_gradient(optimizer))
+        return has_state and all(_on_device(shared.get(name, ())) for name in updating)
 
     @torch.no_grad()
     def _update_average(self, decay: float) -> None:

@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from tacitflow.models.network import get_model
 from tacitflow.models.raft import RaftConfig
 from tacitflow.models.weights import Weights
+from tacitflow.ops.matching.cost_pyramid import chunk_size
 from tacitflow.ops.reference import reference_ops
 from tacitflow.utils.errors import InputError
 
@@ -50,3 +53,9 @@ def test_weights_fit_any_count_of_iterations_but_no_other_size():
     weights.load_into(longer, longer.config)
     with pytest.raises(InputError, match=r"model\.size is small"):
         weights.load_into(full, full.config)
+
+
+def test_the_low_memory_correlation_gathers_more_at_a_time_on_a_larger_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda gpu: SimpleNamespace(total_memory=gpu.index << 30))
+    chunks = [chunk_size(torch.device("cuda", gibibytes)) for gibibytes in (8, 80)]
+    assert [4 * chunk >> 20 for chunk in chunks] == [128, 1280]  # MiB

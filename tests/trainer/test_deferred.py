@@ -16,7 +16,7 @@ from tests.support import PLUGIN, assert_identical, checkpoint, checkpoint_steps
 from tests.trainer.test_step import batch_of, last_stage, stepper_of
 
 RARELY = ("train.print_freq=5", "train.save_iter=4", "train.val_epoch_size=9", "data.scenes.val_count=1")
-OBJECTS = ("methods.transforms.crop=true", "methods.key_objects.paste=true", "methods.key_objects.cache_size=3")
+OBJECTS = ("methods.transforms.appearance=true", "methods.key_objects.paste=true", "methods.key_objects.cache_size=3")
 ONE_STAGE = ('data.train=[{"sets": ["scenes"]}]', "train.stage1=null", "train.batch_size=1", "trainer=faulty")
 
 

@@ -14,7 +14,14 @@ from torch.utils.checkpoint import checkpoint
 
 from tacitflow.ops.image.warp import FAR_OUTSIDE, full_precision, no_autocast, sample
 
-CHUNK = 1 << 22  # numbers that the low-memory form gathers at a time
+CHUNK = 1 << 22  # numbers that the low-memory form gathers at a time, except on a CUDA device
+CHUNKS_IN_MEMORY = 64  # of a CUDA device
+
+
+def chunk_size(device: torch.device) -> int:
+    if device.type != "cuda":
+        return CHUNK
+    return torch.cuda.get_device_properties(device).total_memory // (4 * CHUNKS_IN_MEMORY)
 
 
 def _pyramid(features: Tensor, levels: int) -> list[Tensor]:
@@ -60,7 +67,7 @@ class OnDemand:
         batch, _, height, width = points.shape
         centres = points.permute(0, 2, 3, 1).reshape(-1, 2).nan_to_num(FAR_OUTSIDE).clamp(-FAR_OUTSIDE, FAR_OUTSIDE)
         samples = torch.arange(batch, device=points.device).repeat_interleave(height * width)
-        size = max(CHUNK // ((2 * self.radius + 2) ** 2 * self.queries.shape[1]), 1)
+        size = max(chunk_size(points.device) // ((2 * self.radius + 2) ** 2 * self.queries.shape[1]), 1)
         look: Any = partial(checkpoint, self._look, use_reentrant=False) if self.queries.requires_grad else self._look
         chunks = zip(*(each.split(size) for each in (self.queries, centres, samples)), strict=True)
         with no_autocast(points):

@@ -1,0 +1,150 @@
+"""What the step of every shipped recipe asks of a GPU. The meta device stands in for one, and holds no values."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.counting import META, count
+from benchmarks.workloads import BUILDERS, FIT_KEYS, Setup
+from tacitflow.config.checking import check_config
+from tacitflow.config.layers import keyed_layer, read_layers
+from tacitflow.config.schema import TORCH_OPTIMIZERS, ParallelConfig
+from tacitflow.config.stages import plan_phases
+from tacitflow.datasets.loading.batches import Batch
+from tacitflow.methods.selection import StageMethods
+from tacitflow.models.network import get_model, run_network
+from tacitflow.models.tacit import network
+from tacitflow.trainer.forward import compile_forward
+from tacitflow.trainer.optim.optimizers import tune
+from tacitflow.trainer.parallel.layout import Layout
+from tacitflow.trainer.parallel.trace import ModuleTrace
+from tacitflow.trainer.staged import get_trainer
+from tacitflow.trainer.step import Stepper
+from tacitflow.utils.ranks import Ranks
+from tests.support import REPO, TINY_CONFIG, config_of
+
+FEWER_TURNS = {"raft": {"model.iterations": 1}, "tacit": {"model.passes": 1, "methods.collage.size": [16, 16]}}
+
+
+def switches(value):
+    """What decides a step's path: every number only as whether it is zero. A flip is a number in an affine map."""
+    if isinstance(value, dict):
+        return tuple((key, switches(each)) for key, each in value.items() if key != "vflip")
+    if isinstance(value, list | tuple):
+        return tuple(map(switches, value))
+    return value if isinstance(value, str) else bool(value)
+
+
+def shipped_phases():
+    for path in sorted((REPO / "configs").glob("*.json")):
+        keys = FIT_KEYS if path.stem == "fit" else {"data.footage": ["unused"]} if path.stem.startswith("fit") else {}
+        layers = [*read_layers(path.stem), keyed_layer("the test", keys)]
+        layers.append(keyed_layer("the test", FEWER_TURNS.get(check_config(layers).model.type, {})))
+        yield from ((f"{path.stem} {n}", phase) for n, phase in enumerate(plan_phases(check_config(layers))))
+
+
+def distinct_stages():
+    kinds = {}
+    for name, phase in shipped_phases():
+        config, methods = phase.config, StageMethods(phase.config).with_terms.values()
+        parts = config.model, config.loss, config.data.at_cfg, *(method.config for method in methods)
+        kinds.setdefault(switches([config.train.optim, *(part.model_dump() for part in parts)]), (name, phase))
+    return dict(kinds.values())
+
+
+STAGES = distinct_stages()
+# Each runs all the code of the recipes' networks of its type.
+NETWORKS = {
+    "pwclite": ("unsamflow_kitti",),
+    "raft": ("u2flow_kitti", "model.iterations=1"),
+    "tacit": ("tacit", "model.second_hypothesis=true", "model.smoother=true"),
+}
+
+
+def batch_for(phase, samples):
+    data, methods = phase.config.data, StageMethods(phase.config)
+    size = (16, 16) if phase.config.model.type == "tacit" else data.crop or data.train_shape or (32, 48)
+
+    def zeros(*shape, dtype=None):
+        return torch.zeros(samples, *shape, dtype=dtype, device=META)
+
+    given = {"segments": zeros(2, *size, dtype=torch.long), "labels": zeros(3, *size), "uncropped": zeros(2, 3, *size)}
+    given = {name: each for name, each in given.items() if name in methods.needs}
+    given |= {"box": zeros(4, dtype=torch.long)} if "uncropped" in given else {}
+    extras = {name: zeros(method.channels, *size) for name, method in methods.loaders.items()}
+    return Batch(zeros(3, *size), zeros(3, *size), 0, phase.steps[-1], range(samples), extras=extras, **given)
+
+
+def stepping(phase):
+    with META:
+        trainer = get_trainer(get_model(phase.config.model), phase.config)
+    stepper = Stepper(Layout(trainer.model, Ranks(META), ParallelConfig(), ModuleTrace()))
+    if phase.config.train.ema:
+        stepper.average = {each: each.detach().clone() for each in trainer.model.parameters()}
+    tune(optimizer := trainer.make_optimizer(), phase, phase.steps[-1])
+    return partial(stepper.step, trainer, optimizer)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STAGES)
+def test_a_recipes_step_reads_nothing_back_and_does_not_grow_with_the_batch(name):
+    step, (small, large) = stepping(STAGES[name]), (batch_for(STAGES[name], samples) for samples in (2, 5))
+    few = count(lambda: step(small)).totals()
+    many = count(lambda: step(replace(large, seed=1)), warm=True).totals()
+    assert few["host_reads"] == 0
+    assert many == few
+
+
+@pytest.mark.parametrize("setting", [*(f"train.optim={name}" for name in TORCH_OPTIMIZERS), "train.precision=fp16"])
+def test_no_optimizer_needs_a_read_but_adafactor_which_makes_its_own(setting):
+    phase = plan_phases(config_of(TINY_CONFIG, setting, "train.ema=0.9", "loss.w_ssim=0", "loss.w_sm=0"))[0]
+    step, batch = stepping(phase), batch_for(phase, 1)
+    assert bool(count(lambda: step(batch)).host_reads) == setting.endswith("adafactor")
+
+
+def counts_of(case, size=None):
+    return count(BUILDERS[case](Setup(case, False, "meta", 2, size, "", 0))()).totals()
+
+
+@pytest.mark.slow
+def test_the_tacit_step_takes_at_most_6000_operations():
+    assert counts_of("tacit")["operations"] <= 6000
+
+
+def test_the_built_in_model_uploads_only_the_frames_and_reads_only_the_flow():
+    counts = counts_of("inference", (48, 48))
+    assert (counts["uploads"], counts["host_reads"]) == (2, 1)
+
+
+def test_every_way_to_and_from_the_device_is_counted():
+    own = torch.zeros(3, device=META)
+    reads = (own[0].item, own.tolist, own.cpu, own.nonzero, lambda: bool(own[0]), lambda: own[own > 0])
+    uploads = (lambda: own.new_tensor([1]), lambda: own.new_tensor(np.ones(2)), lambda: torch.ones(1).to(META))
+    uploads += (lambda: own.copy_(torch.ones(3)), lambda: own[[0, 2]], lambda: own[torch.tensor([0])])
+    assert [count(each).host_reads.total() for each in (*reads, *uploads)] == [1] * len(reads) + [0] * len(uploads)
+    assert [count(each).uploads.total() for each in uploads] == [1] * len(uploads)
+    assert count(lambda: (own + 1)[1:].view(2, 1).sum()).totals() == {"operations": 2, "host_reads": 0, "uploads": 0}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_recipes_network_compiles_as_one_graph(name, monkeypatch):
+    def compile_without_code(function, fullgraph, dynamic, mode):
+        assert fullgraph
+        return real(function, fullgraph=True, dynamic=dynamic, backend=lambda graph, _: graphs.append(graph) or graph)
+
+    real, graphs, config = torch.compile, [], config_of(*NETWORKS[name]).model
+    monkeypatch.setattr(network, "RESTART_GRID", 1)
+    monkeypatch.setattr(network, "RESTART_PASSES", 1)
+    monkeypatch.setattr(torch, "compile", compile_without_code)
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    model, pair, segments = get_model(config), torch.rand(2, 1, 3, 16, 16), torch.randint(3, (1, 2, 16, 16))
+    expected = run_network(model, config.needs_segments, pair, segments, both_ways=True)
+    compile_forward(model, cuda_graphs=False)
+    found = run_network(model, config.needs_segments, pair, segments, both_ways=True)
+    assert len(graphs) == 1
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
