@@ -21,16 +21,14 @@ def adapt_forward(model: nn.Module, train: TrainConfig, device: torch.device, tr
     if train.precision != "fp32":
         use_half_precision(model, device, train.precision)
     if train.compile != "off":
-        compile_forward(model, train.compile == "cuda_graphs")
+        ours = type(model).__module__.startswith("tacitflow.")  # a plug-in's network may break into several graphs
+        compile_forward(model, train.compile == "cuda_graphs", one_graph=ours and not train.plain_ops)
 
 
-def compile_forward(model: nn.Module, cuda_graphs: bool) -> None:
-    """Once for each shape of pass. A stage has at most a few, and they are the same in every step.
-
-    Our networks compile as one graph. A plug-in's may break into several.
-    """
-    ours, mode = type(model).__module__.startswith("tacitflow."), "reduce-overhead" if cuda_graphs else None
-    model.forward = torch.compile(model.forward, fullgraph=ours, dynamic=False, mode=mode)
+def compile_forward(model: nn.Module, cuda_graphs: bool, one_graph: bool) -> None:
+    """Once for each shape of pass. A stage has at most a few, and they are the same in every step."""
+    mode = "reduce-overhead" if cuda_graphs else None
+    model.forward = torch.compile(model.forward, fullgraph=one_graph, dynamic=False, mode=mode)
 
 
 def use_half_precision(model: nn.Module, device: torch.device, precision: str) -> None:

@@ -5,9 +5,12 @@ import multiprocessing
 import time
 
 import pytest
+import torch
 
 from tacitflow.datasets.loading.workers import loaded
 from tacitflow.utils.errors import TrainingStopped
+from tacitflow.utils.ranks import Ranks
+from tests.support import config_of
 
 
 class Failing(list):
@@ -52,3 +55,18 @@ def test_workers_end_while_their_error_is_still_held(workers, error):
         list(loaded(Failing([0, error, 2, 3, 4]), 1, batch_size=None))
     assert not workers()
     assert error.args[0] in str(held.value)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings", "device", "expected"),
+    [
+        ("base_kitti", (), "cuda", 8),
+        ("base_kitti", ("train.workers=8",), "cuda", 2),
+        ("base_kitti", ("train.gpu_workers=99",), "cuda", 16),
+        ("fit", ('data.footage=["clip"]',), "cuda", 4),
+        ("fit", ('data.footage=["clip"]',), "cpu", 0),
+    ],
+)
+def test_each_of_four_ranks_has_its_own_workers_unless_a_total_is_set(monkeypatch, recipe, settings, device, expected):
+    monkeypatch.setattr("tacitflow.utils.ranks.usable_cores", lambda: 64)
+    assert config_of(recipe, *settings).train.workers_of(Ranks(torch.device(device), 0, 4, 4)) == expected

@@ -7,17 +7,18 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks import gpu
 from benchmarks.counting import META, count
 from benchmarks.workloads import BUILDERS, FIT_KEYS, Setup
 from tacitflow.config.checking import check_config
 from tacitflow.config.layers import keyed_layer, read_layers
-from tacitflow.config.schema import TORCH_OPTIMIZERS, ParallelConfig
+from tacitflow.config.schema import TORCH_OPTIMIZERS, ParallelConfig, TrainConfig
 from tacitflow.config.stages import plan_phases
 from tacitflow.datasets.loading.batches import Batch
 from tacitflow.methods.selection import StageMethods
 from tacitflow.models.network import get_model, run_network
 from tacitflow.models.tacit import network
-from tacitflow.trainer.forward import compile_forward
+from tacitflow.trainer.forward import adapt_forward
 from tacitflow.trainer.optim.optimizers import tune
 from tacitflow.trainer.parallel.layout import Layout
 from tacitflow.trainer.parallel.trace import ModuleTrace
@@ -65,8 +66,8 @@ NETWORKS = {
 
 
 def batch_for(phase, samples):
-    data, methods = phase.config.data, StageMethods(phase.config)
-    size = (16, 16) if phase.config.model.type == "tacit" else data.crop or data.train_shape or (32, 48)
+    methods = StageMethods(phase.config)
+    size = (16, 16) if phase.config.model.type == "tacit" else (384, 832)  # which every crop fits
 
     def zeros(*shape, dtype=None):
         return torch.zeros(samples, *shape, dtype=dtype, device=META)
@@ -91,7 +92,7 @@ def stepping(phase):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", STAGES)
 def test_a_recipes_step_reads_nothing_back_and_does_not_grow_with_the_batch(name):
-    step, (small, large) = stepping(STAGES[name]), (batch_for(STAGES[name], samples) for samples in (2, 5))
+    step, (small, large) = stepping(STAGES[name]), (batch_for(STAGES[name], samples) for samples in (2, 4))
     few = count(lambda: step(small)).totals()
     many = count(lambda: step(replace(large, seed=1)), warm=True).totals()
     assert few["host_reads"] == 0
@@ -144,7 +145,13 @@ def test_a_recipes_network_compiles_as_one_graph(name, monkeypatch):
     torch.manual_seed(0)
     model, pair, segments = get_model(config), torch.rand(2, 1, 3, 16, 16), torch.randint(3, (1, 2, 16, 16))
     expected = run_network(model, config.needs_segments, pair, segments, both_ways=True)
-    compile_forward(model, cuda_graphs=False)
+    adapt_forward(model, TrainConfig(compile="on"), torch.device("cpu"), ModuleTrace())
     found = run_network(model, config.needs_segments, pair, segments, both_ways=True)
     assert len(graphs) == 1
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_a_part_of_the_gpu_script_is_stopped_at_its_limit_and_the_limits_stay_under_ten_minutes():
+    assert gpu.run(gpu.Part("", 0, "-S -c __import__('time').sleep(60)"), [], 0.1)[:2] == (False, "stopped after 0 s")
+    assert gpu.run(gpu.Part("", 0, "-S -c print('passed')"), [], 60) == (True, "passed", {})
+    assert sum(part.seconds for part in gpu.PARTS) <= 580

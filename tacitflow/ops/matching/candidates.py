@@ -45,7 +45,7 @@ def neighbours(image: Tensor, offsets: Sequence[Offset]) -> Tensor:
     (height, width), margin = image.shape[-2:], _margin(offsets)
     if not plain_form_wanted():  # the gradient of one gather is one scatter, but each slice needs its own
         places = torch.add(*_rows_and_columns(tuple(offsets), height, width, image.device))
-        return image.flatten(2).index_select(2, places.flatten()).unflatten(2, places.shape)
+        return image.flatten(2).gather(2, places.view(-1).expand(*image.shape[:2], -1)).unflatten(2, places.shape)
     padded = _padded(image, margin)
     return torch.stack([padded.narrow(2, margin + y, height).narrow(3, margin + x, width) for y, x in offsets], 2)
 

@@ -39,15 +39,16 @@ class StencilSweeps(torch.autograd.Function):
         (stencil, padded), width, omegas = ctx.saved_tensors, ctx.width, ctx.omegas
         around, zero = _around(padded, width).unbind(), constant(0, grad)
         for_stencil, grads = torch.zeros_like(stencil), grad.repeat(len(omegas), 1, 1, 1)
-        # What each pixel sends to its neighbours, and the same values as those who get them see them.
-        sent = grad.new_zeros(*stencil.shape[:5], padded.shape[3])
-        *outer, first, second, _ = sent.stride()
-        got = sent.as_strided(stencil.shape, (*outer, first - width + 1, second - width - 1, 1), 2 * width)
+        # What each pixel sends to a neighbour is written at that neighbour's place.
+        batch, _, length = padded.shape[1:]
+        got = grad.new_zeros(batch, 2, 8, length)
+        strides = 16 * length, 4 * length, 8 * length, 2 * length + width - 1, length + width + 1, 1
+        sent = got.as_strided(stencil.shape, strides)
         for sweep in range(len(omegas) - 1, 0, -1):  # the first one reads only zeros
             spread = grads[sweep, :, :, None, None, None]
             for_stencil.addcmul_(spread, around[sweep + 1], value=omegas[sweep])
-            torch.addcmul(zero, stencil, spread, value=omegas[sweep], out=sent[..., width:-width])
-            earlier = torch.sum(got, (1, 3, 4), out=grads[sweep - 1])
+            torch.addcmul(zero, stencil, spread, value=omegas[sweep], out=sent)
+            earlier = torch.sum(got[..., width:-width], 2, out=grads[sweep - 1])
             if sweep + 1 < len(omegas):
                 earlier.add_(grads[sweep + 1], alpha=1 - omegas[sweep + 1])
         return for_stencil, grads.mul_(constant(tuple(omegas), grad).view(-1, 1, 1, 1)).sum(0), None, None
