@@ -50,8 +50,13 @@ class Result(NamedTuple):
     def refusal(self):
         """The one line of a command that was refused as bad input."""
         assert self.code == 2, self.out + self.err
-        (line,) = (line for line in self.err.splitlines() if not line.startswith(("warning: ", "Paired ")))
+        (line,) = (line for line in self.err.splitlines() if not line.startswith("warning: "))
         return line
+
+    def failure(self):
+        """The one line of a command that stopped in the middle of its work on footage."""
+        paired, rest = self.err.split("Paired ", 1)
+        return self._replace(err=paired + rest.partition("\n")[2]).refusal()
 
 
 @pytest.fixture(scope="session")

@@ -88,7 +88,12 @@ class Parser(argparse.ArgumentParser):
 
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
         """Parse, and import the plug-ins."""
-        options = self.parse_intermixed_args(arguments)
+        words: list[str] = []
+        for word in arguments:
+            if words[-1:] == ["--nodata"] and not word.startswith("--"):  # argparse takes -3.4e38 for a flag
+                word = f"{words.pop()}={word}"
+            words.append(word)
+        options = self.parse_intermixed_args(words)
         import_plugins(options.plugin)
         return options
 
@@ -128,9 +133,9 @@ def footage_flags(options: argparse.Namespace) -> list[str]:
 
 
 def footage_from(inputs: Sequence[str], options: argparse.Namespace, one_file: bool = False) -> Footage:
-    stride = getattr(options, "stride", None) or 1
-    footage = find_footage(inputs, planes_from(options), pairing_from(options), stride, one_file)
-    with_masks(footage.clips, getattr(options, "mask", None))
+    stride, mask = getattr(options, "stride", None) or 1, getattr(options, "mask", None)
+    footage = find_footage(inputs, planes_from(options), pairing_from(options), stride, one_file, mask=mask)
+    with_masks(footage.clips, mask, options.join)
     return footage
 
 

@@ -59,8 +59,7 @@ def run(arguments: Sequence[str]) -> None:
     plan = make_plan(clips, given.out, given.format, options, given.inputs, weights_from(given))
     flags = {name: value for name, value in vars(given).items() if name not in NOT_COMPARED}
     progress = Progress(plan, fingerprint_of(plan, estimator, flags), given.resume, given.overwrite)
-    footage.account.say()
-    predict(estimator, progress)
+    predict(estimator, progress, footage.account.say)
     if storage.suffix(given.out) == ".png" and not given.format:
         log.info("This is a 16-bit KITTI flow file; for a picture, add --format colour.")
     print(storage.absolute(given.out))

@@ -47,15 +47,17 @@ def run(arguments: Sequence[str]) -> None:
         parser.error(f"{flags[0]} is for footage, but {options.data[0]} holds a data set")
     task = Task(frames, storage.absolute(options.out), full_name(options.segmenter), options.grid, options.overlay)
     task.check()
-    if found and os.environ.get("RANK", "0") == "0":
-        found.account.say()
-    if dist.is_torchelastic_launched():
+    if is_launched := dist.is_torchelastic_launched():
         rank, ranks, local_rank = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
         check_devices(device, local_rank + 1)
+    else:
+        rank, ranks = 0, options.nproc or (torch.cuda.device_count() if device == torch.device("cuda") else 1)
+        check_devices(device, ranks)
+    if found and rank == 0:
+        found.account.say()
+    if is_launched:
         tally = task.run(own_device(device, local_rank), rank, ranks)
     else:
-        ranks = options.nproc or (torch.cuda.device_count() if device == torch.device("cuda") else 1)
-        check_devices(device, ranks)
         tally = task.run(device) if ranks == 1 else _run_shares(task, device, ranks)
     unreadable = f", {tally['unreadable']:,} unreadable" * bool(tally["unreadable"])
     log.info(

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeVar
 import cv2
 import numpy as np
 
+from tacitflow.footage.clip import Clip
 from tacitflow.footage.dis import dis_flow
 from tacitflow.footage.no_data import filled, shrunk
 
@@ -19,6 +20,7 @@ ALTERNATE = 1.2  # times the misfit of both neighbours; so little counts only if
 FINE = 3  # px; fine detail is what a blur of this deviation removes
 UNRELATED = 0.3  # frames of different particles correlate less than this
 DOUBLED = 0.05  # of the change on both sides
+MOST_CHANNELS = 4  # that are looked for in a clip whose neighbours all differ
 
 Kind = Literal["motion", "repeat", "cut"]
 Value = TypeVar("Value")
@@ -93,6 +95,29 @@ def classify(steps: Sequence[Step], stride: int = 1, double_frames: bool = False
     changes = [0 if cut else step.change for step, cut in zip(steps, cuts, strict=True)]
     repeats = [change <= REPEAT * min(map(max, _sides(changes, n)), default=0) for n, change in enumerate(changes)]
     return ["cut" if cut else "repeat" if repeat else "motion" for cut, repeat in zip(cuts, repeats, strict=True)]
+
+
+def pairing_warning(clip: Clip, start: int, steps: Sequence[Step]) -> str | None:
+    """If the steps between neighbours from `start` on look like those of double frames, or of channels in turn."""
+    return alternation_warning(steps, clip.url) or _channels_warning(clip, start, steps)
+
+
+def _channels_warning(clip: Clip, start: int, steps: Sequence[Step]) -> str | None:
+    """Frames are read again only if every step looks like a cut."""
+    if len(steps) < 2 or not SMALLEST_CUT < (best := min(step.misfit for step in steps)) < np.inf:
+        return None
+    places = range(start, start + min(len(steps), MOST_CHANNELS) + 1)
+    first, *later = (
+        clip.scale.apply(thumbnail(clip.masked(start, frame))) if isinstance(frame, np.ndarray) else None
+        for frame in clip.tolerant(places)
+    )
+    for count, other in enumerate(later[1:], 2):
+        if CUT * measure(first, other).misfit < best:
+            return (
+                f"The frames of {clip.url} are unlike their neighbours, but like those {count} apart. "
+                f"If they are channels in turn, add --interleaved {count} and a --channel."
+            )
+    return None
 
 
 def alternation_warning(steps: Sequence[Step], url: str) -> str | None:

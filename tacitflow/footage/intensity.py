@@ -58,9 +58,9 @@ def find_scale(frames: Iterable[np.ndarray], name: str) -> Scale:
             ends.append(_ends(frame))
             fills.add(_likely_fill(frame))
     if len(fills) == 1 and (fill := fills.pop()):
-        log.warning(
-            "Many pixels of %s are %s, far from all others. If they have no data, add --nodata=%s.", name, fill, fill
-        )
+        # A value within 1 may be a share of an integer type's range, which is not what the flag takes.
+        value, flag = (fill, f"--nodata={fill}") if abs(float(fill)) > 1 else ("of one value", "it as --nodata")
+        log.warning("Many pixels of %s are %s, far from all others. If they have no data, add %s.", name, value, flag)
     if not ends:
         return Scale()
     lowest, low = np.min(ends, axis=0)[:2].tolist()

@@ -5,8 +5,13 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt
 
 from tacitflow.config.section import Section
+from tacitflow.utils.errors import InputError
 
 AXES = "^[TZCS]{0,4}YX[TZCS]{0,4}$"  # S is the colours of one pixel
+
+
+class ChannelNeeded(InputError):
+    """A file has channels, and none of them is chosen."""
 
 
 class Planes(Section):

@@ -44,8 +44,8 @@ class FootageConfig(DataConfig):
 @DATASETS.register("footage", FootageConfig)
 @lru_cache(maxsize=1)  # `fit` asks again for its report
 def footage_data(config: FootageConfig) -> Data:
-    footage = find_footage(config.footage, config.planes, config.pairing, config.stride, check=False)
-    found = scan(with_masks(footage.clips, config.mask), config.stride, config.max_pairs)
+    footage = find_footage(config.footage, config.planes, config.pairing, config.stride, check=False, mask=config.mask)
+    found = scan(with_masks(footage.clips, config.mask, config.pairing.join), config.stride, config.max_pairs)
     if small := next((shot for shot in found.shots if min(shot.size) < SMALLEST_SIDE), None):
         raise InputError(f"{small.clip.url} is {show_size(small.size)}; training needs {SMALLEST_SIDE} px a side.")
     for why in found.unreadable[:3]:

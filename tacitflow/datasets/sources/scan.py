@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.continuity import alternation_warning, classify, glimpses, measure_glimpses
+from tacitflow.footage.continuity import classify, glimpses, measure_glimpses, pairing_warning
 from tacitflow.footage.no_data import has_data
 from tacitflow.formats.frames import Size
 from tacitflow.utils.console import Meter
@@ -108,8 +108,8 @@ def _look_at(clip: Clip, run: range, stride: int, found: Scan, meter: Meter) -> 
                 clip.check_sizes(place, first, place + 1, second)
             except InputError as error:
                 found.unreadable.append(str(error))
-    if not clip.double_frames and (doubt := alternation_warning(steps, clip.url)):
-        found.doubts.setdefault(clip, doubt)
+    if not clip.double_frames and clip not in found.doubts and (doubt := pairing_warning(clip, run.start, steps)):
+        found.doubts[clip] = doubt
     kinds = dict(zip(firsts, classify(steps, 1, clip.double_frames), strict=True)) | dict.fromkeys(resized, "cut")
     found.left_out.update(kind for place, kind in kinds.items() if place in sizes and place + 1 in sizes)
     for (is_cut, _), group in groupby(kinds, key=lambda place: (kinds[place] == "cut", sizes.get(place))):

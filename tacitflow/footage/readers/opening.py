@@ -19,8 +19,8 @@ def is_footage(url: str) -> bool:
 class Opener:
     """For the files of one search, as several may hold one recording."""
 
-    def __init__(self, planes: Planes, check: bool = True) -> None:
-        self.planes, self.stacks, self.check = planes, Stacks(planes), check
+    def __init__(self, planes: Planes, check: bool = True, as_frames: bool = False) -> None:
+        self.planes, self.stacks, self.check = planes, Stacks(planes, as_frames), check
 
     def is_one_image(self, url: str) -> bool:
         """Whether a file is a single frame, which `Images` reads."""

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from tacitflow import storage
 from tacitflow.footage.clip import Clip
@@ -17,10 +18,13 @@ ARRAYS_TRIED = 8  # of those beside other footage, to see whether a warning is d
 
 
 class Stacks:
-    """Opens each recording once, whichever of its files are asked for."""
+    """Opens each recording once, whichever of its files are asked for.
 
-    def __init__(self, planes: Planes) -> None:
-        self._planes = planes
+    `as_frames` settles that 3 or 4 planes, which may be either, are time steps and not colours.
+    """
+
+    def __init__(self, planes: Planes, as_frames: bool = False) -> None:
+        self._planes, self._as_frames = planes, as_frames
         self._opened: dict[str, list[Stack]] = {}
         self._given: set[Stack] = set()
 
@@ -53,6 +57,10 @@ class Stacks:
     def _open(self, url: str) -> list[Stack]:
         if url not in self._opened:
             found = open_stacks(url, self._planes)
+            if self._as_frames and any(stack.doubtful and len(stack) == 1 for stack in found):
+                found = open_stacks(url, self._planes.model_copy(update={"axes": "TYX"}))
+                doubt = f"{url} is read as {len(found[0])} grey frames; if it is one colour image, add --axes SYX."
+                found[0].series = replace(found[0].series, notes=[*found[0].series.notes, doubt])
             earlier = [stack for file in {stack.url for stack in found} for stack in self._opened.get(file, ())]
             known = {stack.url for stack in earlier}  # a companion file also describes those
             fresh = [stack for stack in found if stack.url not in known]

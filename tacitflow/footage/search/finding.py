@@ -3,19 +3,21 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from tacitflow import storage
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.naming.timeline import Timeline
-from tacitflow.footage.planes import Planes
+from tacitflow.footage.planes import ChannelNeeded, Planes
 from tacitflow.footage.readers.images import Images
 from tacitflow.footage.readers.opening import Opener
 from tacitflow.footage.search.account import Account, pairing_line, unclear_steps
 from tacitflow.footage.search.names import exposures, family, natural_order, series
-from tacitflow.footage.search.pairing import Pairing, double_frames, joined, matched, one_channel
+from tacitflow.footage.search.pairing import Pairing, double_frames, joined, matched, one_channel, uneven_exposures
 from tacitflow.footage.search.searching import find_files, open_files
 from tacitflow.footage.search.spliced import Spliced
+from tacitflow.storage.clashes import real_place
 from tacitflow.utils.errors import InputError
 
 NEIGHBOURS = Pairing()
@@ -37,13 +39,15 @@ def find_footage(
     stride: int = 1,
     one_file: bool = False,
     check: bool = True,
+    mask: str | None = None,
 ) -> Footage:
     """If the results go into `one_file`, pairs such as 001a and 001b are one recording without being asked.
 
     `check` decodes each video once, to find damage. A caller that samples frames and skips bad ones can do without.
+    The files of the `mask` are not footage, even if they lie among it.
     """
     _check_flags(planes, pairing, stride)
-    search = _Search(planes, pairing, check)
+    search = _Search(planes, pairing, check, mask)
     how = "neighbouring frames" if stride == 1 else f"frames {stride} apart"
     if pairing.pair_with:
         how, clips = "first frames with second frames", [search.first_with_second(inputs, pairing.pair_with)]
@@ -78,22 +82,25 @@ def _check_flags(planes: Planes, pairing: Pairing, stride: int) -> None:
 class _Search:
     """Opens the files, then joins them, then picks the channel, and notes what the account needs."""
 
-    def __init__(self, planes: Planes, pairing: Pairing, check: bool) -> None:
+    def __init__(self, planes: Planes, pairing: Pairing, check: bool, mask: str | None) -> None:
         self.asked, self.pairing, self.check = planes, pairing, check
         self.planes = planes.model_copy(update={"channel": None, "interleaved": None}) if planes.interleaved else planes
         self.offered: list[Clip] = []
         self.doubts: list[str] = []
         self.is_numbered = False
+        self.masks: set[str] = set()
+        with suppress(InputError):  # that is told when the mask is read
+            self.masks = set(map(real_place, find_files([mask] if mask else [])))
 
     def recordings(self, inputs: Sequence[str]) -> list[Clip]:
         if self.pairing.join:
-            parts = [part for name in inputs for part in self._parts(find_files([name]))]
+            parts = [part for name in inputs for part in self._parts(self._files([name]), len(inputs) == 1)]
             return self._of_one_channel([self._joined(parts)])
-        return self._of_one_channel(self._two_images(inputs) or self._open(find_files(inputs)))
+        return self._of_one_channel(self._two_images(inputs) or self._open(self._files(inputs)))
 
     def first_with_second(self, inputs: Sequence[str], pattern: str) -> Clip:
-        seconds = dict.fromkeys(find_files([pattern]))
-        if not (firsts := [url for url in find_files(inputs) if url not in seconds]):
+        seconds = dict.fromkeys(self._files([pattern]))
+        if not (firsts := [url for url in self._files(inputs) if url not in seconds]):
             raise InputError(f"--pair-with {pattern} names all the inputs, which leaves no first frames.")
         sides = [_in_order(self._open(urls)) for urls in (firsts, list(seconds))]
         if sum(map(len, sides[0])) > sum(map(len, sides[1])):  # such as mask.png, beside the frames
@@ -123,7 +130,12 @@ class _Search:
             (parts, [each for part in _in_order(parts) for each in double_frames(part)])
             for parts in recordings.values()
         ]
+        self.doubts += filter(None, (uneven_exposures(frames) for _, frames in found))
         return [Spliced(_name_of(parts), frames) for parts, frames in found if frames]
+
+    def _files(self, inputs: Sequence[str]) -> list[str]:
+        urls = find_files(inputs)
+        return [url for url in urls if not self.masks or real_place(url) not in self.masks] or urls
 
     def _two_images(self, inputs: Sequence[str]) -> list[Clip]:
         """Just two image files are a pair, in the order given."""
@@ -134,11 +146,14 @@ class _Search:
             return [*clips]
         return []
 
-    def _open(self, urls: Sequence[str]) -> list[Clip]:
+    def _open(self, urls: Sequence[str], are_stacks: bool = False) -> list[Clip]:
+        """Where the flags make sense only for stacks, 3 or 4 planes are frames and not colours."""
+        of_frames = self.pairing.join or self.pairing.double_frame or self.asked.interleaved
+        opener = Opener(self.planes, self.check, as_frames=are_stacks or bool(of_frames and len(urls) == 1))
         try:
-            clips = open_files(urls, self.planes, self.pairing.gaps, self.pairing.join, self.check)
-        except InputError as error:
-            if self.asked.interleaved and "--channel" in str(error):
+            clips = open_files(urls, opener, self.pairing.gaps, self.pairing.join)
+        except ChannelNeeded as error:
+            if self.asked.interleaved:
                 raise InputError(f"--interleaved is for files without channels of their own, but {error}") from error
             raise
         by_place = self.pairing.gaps == "ignore" and (self.pairing.double_frame or self.asked.interleaved)
@@ -151,9 +166,9 @@ class _Search:
             self.doubts += unclear_steps(clips, self.pairing.gaps)
         return clips
 
-    def _parts(self, urls: Sequence[str]) -> list[Clip]:
+    def _parts(self, urls: Sequence[str], are_all: bool) -> list[Clip]:
         """Of a recording. A single image is one if it is named by itself, or named like a stack."""
-        clips = self._open(urls)
+        clips = self._open(urls, are_stacks=are_all and len(set(map(storage.parent, urls))) == 1)
         stacks = {family(clip.url) for clip in clips if not isinstance(clip, Images)}
         strays = [clip for clip in clips if len(clip) == 1 < len(urls) and family(clip.url) not in stacks]
         self.offered += strays

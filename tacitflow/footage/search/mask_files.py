@@ -15,6 +15,7 @@ from tacitflow.footage.planes import Planes
 from tacitflow.footage.readers.images import Images
 from tacitflow.footage.readers.opening import is_one_image
 from tacitflow.footage.search.finding import find_clips
+from tacitflow.footage.search.pairing import Pairing
 from tacitflow.formats.frames import show_size
 from tacitflow.formats.image_headers import open_image, orientation, refusing_damage, turned
 from tacitflow.storage import read_cache
@@ -28,16 +29,18 @@ LOSSY_SUFFIXES = (".jpg", ".jpeg")
 DRAWING_SUFFIXES = (".png", ".gif", ".bmp", ".webp")
 
 
-def with_masks(clips: Sequence[Clip], name: str | None) -> Sequence[Clip]:
+def with_masks(clips: Sequence[Clip], name: str | None, join: bool = False) -> Sequence[Clip]:
     """The same clips, each told of its masks. All of these are read once, so that a fault shows before any work."""
     if name is None:
         return clips
-    source = _open(name)
+    source = _open(name, join)
     masks = _examined(name, source)
     for clip in clips:
         pairs = len(clip) // 2 if clip.double_frames else len(clip) - 1
         if masks.count not in (1, pairs, len(clip)):
-            raise InputError(f"{name} holds {masks.count:,} masks, but {clip.url} has {len(clip):,} frames.")
+            raise InputError(
+                f"{name} holds {masks.count:,} masks, but the clip from {clip.url} has {len(clip):,} frames."
+            )
         frame = next((each for each in clip.tolerant(range(len(clip))) if not isinstance(each, InputError)), None)
         if frame is not None:
             clip.check_mask(masks, 0, frame)
@@ -45,21 +48,23 @@ def with_masks(clips: Sequence[Clip], name: str | None) -> Sequence[Clip]:
     return clips
 
 
-def _open(name: str) -> Clip:
+def _open(name: str, join: bool) -> Clip:
     """A mask has no channels or slices, so its third axis is time, whatever the file calls it."""
     try:
-        return _open_as(name, Planes())
+        return _open_as(name, Planes(), join)
     except InputError as error:
         try:
-            return _open_as(name, Planes(axes="TYX"))
+            return _open_as(name, Planes(axes="TYX"), join)
         except InputError:
             raise InputError(f"The mask cannot be read: {error}") from error
 
 
-def _open_as(name: str, planes: Planes) -> Clip:
+def _open_as(name: str, planes: Planes, join: bool) -> Clip:
     if storage.is_file(name) and is_one_image(name, planes):
         return Images("mask", [storage.absolute(name)], planes)
     first, *others = find_clips([name], planes)
+    if others and join:  # split over files as the footage is
+        return find_clips([name], planes, Pairing(join=True))[0]
     if others:
         raise InputError(f"{name} holds {len(others) + 1} series of masks; name one of them.")
     return first

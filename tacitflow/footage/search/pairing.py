@@ -16,6 +16,7 @@ from tacitflow.formats.frames import show_size
 from tacitflow.utils.errors import InputError
 
 RATES_DIFFER = 0.01  # parts of one video state rates that differ by less
+EXPOSURES_DIFFER = 1.25  # times; rounded timestamps differ by less
 
 
 class Pairing(Section):
@@ -103,10 +104,25 @@ def double_frames(clip: Clip) -> list[Frame]:
     return [Frame(clip, start + step) for start in starts for step in (0, 1)]
 
 
+def uneven_exposures(frames: Sequence[Frame]) -> str | None:
+    """A warning, if double frames have their own times and those within the pairs differ."""
+    times = [time for clip, place in frames if (time := clip.seconds(place)) is not None]
+    steps = [second - first for first, second in zip(times[::2], times[1::2], strict=True)]
+    if not steps or max(steps) <= EXPOSURES_DIFFER * min(steps):
+        return None
+    return (
+        f"By its timestamps, the two frames of a pair in {frames[0].clip.url} are from {1000 * min(steps):.4g} to "
+        f"{1000 * max(steps):.4g} ms apart. Double frames all count as equally far apart, so their speeds compare "
+        "only if the exposures were."
+    )
+
+
 def matched(firsts: Sequence[Clip], seconds: Sequence[Clip], check_gaps: bool) -> list[Frame]:
     """Each first frame, followed by the second frame of the same place."""
     ones, twos = ([frame for part in parts for frame in frames_of(part)] for parts in (firsts, seconds))
     if len(ones) != len(twos):
+        if len(twos) == 1:  # the shell has expanded the pattern, and given the other files as inputs
+            raise InputError(f"--pair-with names one frame for {len(ones):,} first frames; put its pattern in quotes.")
         raise InputError(f"--pair-with names {len(twos):,} second frames, but there are {len(ones):,} first frames.")
     gaps = [{Frame(part, run.start) for part in parts for run in part.runs[1:]} for parts in (firsts, seconds)]
     for one, two in zip(ones, twos, strict=True):

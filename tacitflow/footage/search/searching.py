@@ -30,12 +30,11 @@ def find_files(inputs: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def open_files(urls: Sequence[str], planes: Planes, gaps: Gaps | None, parts: bool, check: bool) -> list[Clip]:
+def open_files(urls: Sequence[str], opener: Opener, gaps: Gaps | None, parts: bool) -> list[Clip]:
     """An image in no series is a clip of one frame. Among `parts`, so is one that is named like a stack."""
     folders = defaultdict(list)
     for url in urls:
         folders[storage.parent(url)].append(url)
-    opener = Opener(planes, check)
     clips = [clip for folder, own in folders.items() for clip in _clips_in(folder, own, opener, gaps, parts)]
     opener.stacks.report(clips)
     return clips
@@ -77,10 +76,20 @@ def _clips_in(folder: str, urls: list[str], opener: Opener, gaps: Gaps | None, p
     frames = {url for singles, _ in found for url in singles}
     yield from (clip for url in urls if url not in frames for clip in opener.open_file(url))
     in_series = [url for singles, alike in found if not parts or singles == alike for url in singles]
-    clips = sequences(storage.name(folder), in_series, planes, gaps)
+    clips = sequences(storage.name(folder), _without_stray_gifs(in_series), planes, gaps)
     yield from clips
     lone = frames - {url for clip in clips for url in clip.urls}
     yield from (Images(storage.stem(url), [url], planes) for url in urls if url in lone)
+
+
+def _without_stray_gifs(urls: list[str]) -> list[str]:
+    """Beside frames of other types, a GIF is a preview of one of them or, with no number in its name, a logo."""
+    stems = {storage.stem(url) for url in urls if storage.suffix(url) != ".gif"}
+
+    def is_stray(stem: str) -> bool:
+        return len(stems) > 1 and (stem in stems or not any(map(str.isdigit, stem)))
+
+    return [url for url in urls if storage.suffix(url) != ".gif" or not is_stray(storage.stem(url))]
 
 
 def _single_frames(alike: list[str], opener: Opener) -> list[str]:

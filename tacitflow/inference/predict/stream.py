@@ -1,13 +1,13 @@
 """The loop over clips and pairs, which can be broken off at any moment and taken up again."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import av
 import numpy as np
 
-from tacitflow.footage.continuity import Kind, Step, alternation_warning, classify, glimpses, measure_glimpses
+from tacitflow.footage.continuity import Kind, Step, classify, glimpses, measure_glimpses, pairing_warning
 from tacitflow.formats.frames import show_size
 from tacitflow.inference.estimator import FlowEstimator
 from tacitflow.inference.predict.outputs import Target
@@ -29,21 +29,24 @@ class _Unreadable(InputError):
     """A frame in the middle of a clip."""
 
 
-def predict(estimator: FlowEstimator, progress: Progress) -> None:
-    """All of a plan that is not finished."""
+def predict(estimator: FlowEstimator, progress: Progress, announce: Callable[[], None] = lambda: None) -> None:
+    """All of a plan that is not finished. `announce` is called once, when nothing is left to refuse."""
     try:
         with progress, stop_requests() as stop:
             left = [number for number in range(len(progress.plan.tasks)) if not progress.is_finished(number)]
             for number in left:
-                _predict_clip(estimator, progress, number, stop)
+                _predict_clip(estimator, progress, number, stop, announce)
             progress.finish()
     except KeyboardInterrupt:
         raise Interrupted(f"Interrupted; {GO_ON}.") from None
     if not left:
+        announce()
         log.info("The results are finished already.")
 
 
-def _predict_clip(estimator: FlowEstimator, progress: Progress, number: int, stop: StopRequest) -> None:
+def _predict_clip(
+    estimator: FlowEstimator, progress: Progress, number: int, stop: StopRequest, announce: Callable[[], None]
+) -> None:
     task = progress.plan.tasks[number]
     target, finished, total = task.target, progress.finished_pairs(number), len(task.target.starts)
     speed = target.options.max_speed or (progress.state.speed if number == progress.state.clips else None)
@@ -51,12 +54,15 @@ def _predict_clip(estimator: FlowEstimator, progress: Progress, number: int, sto
         speed = speed_to_draw(estimator, target)
     # A model that cannot do what is asked fails here, before anything is written.
     ahead = [] if progress.begun or finished else [result_of(estimator, target, 0, *next(_pairs(task, 0)), speed)]
+    is_first = not progress.begun
     with _writing(progress.plan.url):
         drafts = progress.drafts(number)
     kept, steps = [], Records(drafts / "steps", (len(Step._fields),), "<f8")
     for output in task.outputs:
         with _writing(output.url):
             kept.append(output.open(drafts, finished))
+    if is_first:
+        announce()
     if min(kept):
         log.info("%s: going on after %s of %s pairs", target.clip.name, f"{min(kept):,}", f"{total:,}")
 
@@ -126,7 +132,7 @@ def _writing(url: str) -> Iterator[None]:
 
 def _warn_of_cuts(target: Target, steps: Sequence[Step], kinds: Sequence[Kind]) -> None:
     in_a_row = target.options.stride == 1 and not target.clip.double_frames
-    if in_a_row and (doubt := alternation_warning(steps, target.clip.url)):
+    if in_a_row and (doubt := pairing_warning(target.clip, target.starts[0], steps)):
         log.warning("%s", doubt)
     if cuts := [start for start, kind in zip(target.starts, kinds, strict=False) if kind == "cut"]:
         log.warning(

@@ -51,7 +51,7 @@ def test_a_bad_frame_is_named_and_the_pairs_before_it_are_kept(command, model, f
     if fault == "damage":
         (frames / "f6.png").write_bytes(b"\x89PNG")
     for more in (flags[:2], (*flags[:2], "--resume")):
-        line = command("predict", frames, "-o", "out", *more).refusal()
+        line = command("predict", frames, "-o", "out", *more).failure()
         assert "f6.png" in line
         assert "the 5 pairs before it are kept" in line
         assert rows_of(tmp_path / "out/speed.csv") == rows_of(whole / "speed.csv")[:5]
@@ -72,6 +72,7 @@ def test_a_full_disk_is_one_sentence_and_spares_the_earlier_file(command, model,
         result = command(*line)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert f"{name}: File too large; when that is mended, run the same command with --resume" in result.refusal()
+    said = result.refusal() if name == "flow.tif" else result.failure()  # a stack takes its room at the start
+    assert f"{name}: File too large; when that is mended, run the same command with --resume" in said
     assert contents(tmp_path / "out").items() >= earlier.items()
     assert contents(command(*line, "--resume").folder) == earlier

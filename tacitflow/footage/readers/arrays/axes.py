@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, product
 
-from tacitflow.footage.planes import Planes
+from tacitflow.footage.planes import ChannelNeeded, Planes
 from tacitflow.footage.readers.arrays.parts import Index, Part, Shape, show_shape
 from tacitflow.utils.errors import InputError
 
@@ -129,4 +129,4 @@ class Layout:
         advice = f"pick one with {flag}, from 0 to {size - 1}" + (", or project them with --z max" * (axis == "Z"))
         if "T" not in self.axes:
             advice += f"; if they are time steps, add --axes {self.axes.replace(axis, 'T').removesuffix('S')}"
-        raise InputError(f"{self.url} has {size} {things}: {advice}.")
+        raise (InputError if axis == "Z" else ChannelNeeded)(f"{self.url} has {size} {things}: {advice}.")

@@ -6,7 +6,8 @@ import numpy as np
 
 from tacitflow.footage.intensity import blanked
 
-NEARLY_LARGEST = 0.999  # a float type's largest value marks no data, and is often written with few digits
+HUGE = 1e30  # a value beyond this is no measurement, and is often written with few digits or rounded to float32
+NEARLY = 0.999
 
 
 class Look(NamedTuple):
@@ -42,15 +43,14 @@ class Look(NamedTuple):
 def _equal(stored: np.ndarray, value: float) -> np.ndarray:
     if stored.dtype.kind != "f":
         return stored == value
-    largest = float(np.finfo(stored.dtype).max)
-    if stored.dtype.itemsize > 2 and NEARLY_LARGEST <= abs(value) / largest <= 1 / NEARLY_LARGEST:
-        return stored <= -NEARLY_LARGEST * largest if value < 0 else stored >= NEARLY_LARGEST * largest
+    if abs(value) > HUGE:
+        return np.abs(stored / np.float64(value) - 1) <= 1 - NEARLY
     with np.errstate(over="ignore"):
         return stored == stored.dtype.type(value)
 
 
 def can_hold(dtype: np.dtype, value: float) -> bool:
     if dtype.kind == "f":
-        return not np.isfinite(value) or abs(value) * NEARLY_LARGEST <= float(np.finfo(dtype).max)
+        return not np.isfinite(value) or abs(value) * NEARLY <= float(np.finfo(dtype).max)
     lowest, highest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return float(value).is_integer() and lowest <= value <= highest
