@@ -13,14 +13,14 @@ from tacitflow.augment.appearance import change_appearance
 from tacitflow.config.augmentation import AppearanceConfig
 from tacitflow.ops.cpu.build import library
 from tacitflow.ops.distances.census import census_distance
-from tacitflow.ops.image.filters import box_mean, filter_and_halve, halve, local_mean
+from tacitflow.ops.image.filters import box_mean, double, filter_and_halve, halve, local_mean
 from tacitflow.ops.image.upsample import convex_upsample
 from tacitflow.ops.image.warp import sample
 from tacitflow.ops.layers.convolution import Conv, Residual, mix_channels
 from tacitflow.ops.layers.vectors import soft_argmax, unit
 from tacitflow.ops.matching.candidates import Candidate, along_axes, along_diagonals, carried_on, choose, match_along
 from tacitflow.ops.matching.correlation import correlation
-from tacitflow.ops.reference import reference_ops, reference_selected
+from tacitflow.ops.reference import reference_ops
 from tacitflow.ops.variational.constancy import constancy
 from tacitflow.ops.variational.relax import chebyshev, differences, variational_step
 from tests.support import TINY, step_lines
@@ -96,21 +96,15 @@ def test_a_convolution_refuses_inputs_that_do_not_fit():
             Conv(4, 4)(*parts)
 
 
-@torch.no_grad()
 @pytest.mark.parametrize("planar", [False, True])
 def test_channels_are_mixed_where_they_lie(kernels, planar):
     def mixed(weight, bias, *parts):
-        with torch.profiler.profile(acc_events=True) as profile:
-            image = mix_channels(parts, weight, bias, planar)
-        assert (
-            bool({"aten::conv2d", "aten::baddbmm"} & {each.name for each in profile.events()}) == reference_selected()
-        )
-        return image
+        return mix_channels(parts, weight, bias, planar)
 
     for seed in SEEDS:
         widths, outputs = (1 + 9 * seed, 3, 16)[: 1 + seed % 3], (1, 8, 19, 36, 64, 17)[seed]
-        parts = images(seed, *widths)
-        assert_same_values(mixed, torch.randn(outputs, sum(widths)), torch.randn(outputs), *parts)
+        parts = images(seed, *widths, most=(24, 120)[seed == 1])
+        assert_agrees(mixed, [torch.randn(outputs, sum(widths)), torch.randn(outputs), *parts], "MixChannels")
     with pytest.raises(RuntimeError):
         mix_channels(parts[1:], torch.randn(4, sum(widths)), torch.randn(4), planar)
 
@@ -170,6 +164,7 @@ def test_filters(kernels):
         assert_agrees(partial(box_mean, side=side), [image], "BoxMean")
         assert_same_values(partial(local_mean, side=side), image)
         assert_same_values(halve, frames)
+        assert_agrees(partial(double, size=[2 * side - seed % 2 for side in image.shape[2:]]), [image], "Double")
         bank = torch.randn(1 + 3 * seed, frames.shape[1], 6, 6)
         assert_agrees(lambda bank, frames=frames: filter_and_halve(frames.to(bank.dtype), bank), [bank], "Filter")
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, FilterBank, Level, squash
 from tacitflow.ops.image.filters import box_mean, double, local_mean
-from tacitflow.ops.image.layout import swap
+from tacitflow.ops.image.layout import leading, swap
 from tacitflow.ops.image.warp import lands_inside, pixel_grid, sample, warp
 from tacitflow.ops.layers.convolution import Conv, Pointwise
 from tacitflow.ops.layers.vectors import soft_argmax, unit
@@ -47,10 +47,12 @@ class Matcher(nn.Module):
     def level(self, image: Tensor, colour: Tensor, count: int) -> Level:
         """For the first `count` frames of the batch."""
         texture, strength, hidden = self.encode(image, colour)
-        probes, hidden = unit(texture + self.probe(hidden), 0.1)[0], hidden[:count]
-        features = FEATURES * self.sharpness * unit(texture[:count] + self.narrow(hidden), 0.1)[0]
-        context = torch.cat([self.describe(hidden), strength[:count], colour[:count]], dim=1)
-        return Level(swap(image, count), swap(colour, count), features, context, probes[:count], swap(probes, count))
+        probes, hidden = unit(texture + self.probe(hidden), 0.1)[0], leading(hidden, count)
+        features = FEATURES * self.sharpness * unit(leading(texture, count) + self.narrow(hidden), 0.1)[0]
+        context = torch.cat([self.describe(hidden), leading(strength, count), colour[:count]], dim=1)
+        return Level(
+            swap(image, count), swap(colour, count), features, context, leading(probes, count), swap(probes, count)
+        )
 
     def forward(self, level: Level, flow: Tensor, opposite: Tensor, state: Tensor, wide: bool) -> tuple[Tensor, Tensor]:
         points = pixel_grid(flow) + flow

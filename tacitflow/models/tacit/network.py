@@ -20,7 +20,7 @@ from tacitflow.models.tacit.parts import Level
 from tacitflow.models.tacit.presets import PRESETS, Preset
 from tacitflow.models.tacit.refiner import Refiner
 from tacitflow.ops.image.filters import double, halve
-from tacitflow.ops.image.layout import channels_last, swap
+from tacitflow.ops.image.layout import channels_last, leading, swap
 
 SMALLEST_GRID = 6  # cells on the shorter side of the coarsest level
 RESTART_GRID = 16  # the second hypothesis starts at the coarsest level that has as many
@@ -112,11 +112,13 @@ class Tacit(nn.Module):
                 level = self.matcher.level(pyramid[depth], pyramid[depth + 1], count)
             if turn == 0 and estimates:
                 size = list(level.features.shape[-2:])
-                flow, opposite, state = 2 * double(flow, size), 2 * double(opposite, size), double(state[:count], size)
+                flow, opposite = 2 * double(flow, size), 2 * double(opposite, size)
+                state = double(leading(state, count), size)
             if left >= min(preset.last, len(turns)):
                 opposite = swap(flow, count)
-            level = Level(*(part[:count] for part in level))
-            flow, state = self.matcher(level, flow[:count], opposite, state[:count], turn == 0 and left > preset.last)
+            level = Level(*(leading(part, count) for part in level))
+            wide = turn == 0 and left > preset.last
+            flow, state = self.matcher(level, flow[:count], opposite, leading(state, count), wide)
             estimates.insert(0, flow)
             if fusion and left > preset.last and min(flow.shape[-2:]) >= RESTART_GRID:
                 flow, state = fusion(level, Hypothesis(flow.detach(), state), self._second_hypothesis(level))

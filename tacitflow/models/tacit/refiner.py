@@ -12,7 +12,7 @@ from tacitflow.models.tacit.presets import Preset
 from tacitflow.ops.constants import constant
 from tacitflow.ops.distances.census import LUMA
 from tacitflow.ops.image.filters import box_mean, double, local_mean
-from tacitflow.ops.image.layout import swap
+from tacitflow.ops.image.layout import leading, swap
 from tacitflow.ops.image.warp import no_autocast
 from tacitflow.ops.layers.convolution import Pointwise, mix_channels
 from tacitflow.ops.layers.vectors import unit
@@ -43,11 +43,11 @@ class Refiner(nn.Module):
         flow = 2 * double(flow, size)
         textures, strength = unit(self.bank(full), FAINT)
         shape = squash(torch.cat([2 * (flow - local_mean(flow, side)) for side in (3, 9)], dim=1))
-        clues = torch.cat([shape, strength[:count].log() / 2, half[:count]], dim=1)
-        head, hidden = self.chooser([textures[:count], double(self.brief(state), size), clues])
+        clues = torch.cat([shape, leading(strength, count).log() / 2, half[:count]], dim=1)
+        head, hidden = self.chooser([leading(textures, count), double(self.brief(state), size), clues])
         logits, tested, trust, look = head.split(self.CHOICE, dim=1)
         probes = textures.detach()
-        tests = box_mean(match_along(probes[:count], swap(probes, count), flow, self.CANDIDATES), 3)
+        tests = box_mean(match_along(leading(probes, count), swap(probes, count), flow, self.CANDIDATES), 3)
         chosen = choose(
             flow, 2 * torch.addcmul(logits, 2 * F.softplus(tested), tests), 2 * trust, look, self.CANDIDATES
         )

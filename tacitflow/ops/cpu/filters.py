@@ -33,6 +33,19 @@ class Filter(torch.autograd.Function):
         return None, sums.sum(0).permute(3, 2, 0, 1)[:count]
 
 
+class Double(torch.autograd.Function):
+    """Its transpose is four times `halve`, which is much faster than torch's gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, image: Tensor) -> Tensor:
+        return F.interpolate(image, scale_factor=2.0, mode="bilinear")
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return halve(grad).mul_(4)
+
+
 def halve(image: Tensor) -> Tensor:
     """Without a gradient. A contiguous image goes as one of a single channel for each of its own."""
     if image.shape[1] > 1 and image.is_contiguous():

@@ -1,7 +1,7 @@
 // A 1 x 1 convolution of several images as one. Each is read where it lies, whatever its layout.
 #include "vector.h"
 
-enum { PIXELS = 6, VECTORS = 2 };  // whose sums are kept in registers
+enum { PIXELS = 6, CHANNELS = 6, VECTORS = 2 };  // whose sums are kept in registers
 enum { BLOCK = 8 * PIXELS };
 
 // The strides of an N x C x H x W image, in floats.
@@ -47,13 +47,16 @@ INLINE void write_block(const Image *out, float *to, const float *block, long wi
 }
 
 // `images` are the `count` parts and then the output. `weights` is scratch, for the bias and a row for each input.
-void pointwise(long threads, const Image *images, long count, const float *weight, const float *bias, float *weights,
-               long inputs, long batch, long height, long width) {
+// `bias` may be null.
+void pointwise(long threads, const Image *images, long count, const float *weight, long per_output, long per_input,
+               const float *bias, float *weights, long inputs, long batch, long height, long width) {
     const Image *out = images + count;
     long wide = round_up(out->channels, LANES);
     for (long k = 0; k <= inputs; k++)
         for (long c = 0; c < wide; c++)
-            weights[k * wide + c] = c >= out->channels ? 0 : k ? weight[c * inputs + k - 1] : bias[c];
+            weights[k * wide + c] = c >= out->channels || !(k || bias) ? 0
+                                    : k                                 ? weight[c * per_output + (k - 1) * per_input]
+                                                                        : bias[c];
 #pragma omp parallel for collapse(2) num_threads(threads)
     for (long n = 0; n < batch; n++)
         for (long y = 0; y < height; y++)
@@ -70,3 +73,57 @@ void pointwise(long threads, const Image *images, long count, const float *weigh
                 write_block(out, pixel_at(out, n, y, start), block, wide, pixels);
             }
 }
+
+// What some pixels' gradients, `wide` apart in `block`, add to the rows of a part's channels from `first` on.
+INLINE void sum_pixels(const Image *part, const float *from, long first, const float *block, float *rows, long wide,
+                       long vectors, long pixels) {
+    vec sums[CHANNELS][VECTORS] = {0};
+    const float *own[CHANNELS];
+    UNROLLED for (long i = 0; i < CHANNELS; i++) own[i] = from + least(first + i, part->channels - 1) * part->channel;
+    for (long at = 0; pixels; pixels--, at += part->column, block += wide)
+        UNROLLED for (long i = 0; i < CHANNELS; i++) UNROLLED for (long j = 0; j < vectors; j++) sums[i][j] +=
+            own[i][at] * ((const vec *)block)[j];
+    UNROLLED for (long i = 0; i < CHANNELS; i++) if (first + i < part->channels)
+        UNROLLED for (long j = 0; j < vectors; j++)((vec *)(rows + (first + i) * wide))[j] += sums[i][j];
+}
+
+INLINE void read_block(const Image *image, const float *from, float *block, long wide, long pixels) {
+    if (image->channel == 1) {
+        for (long i = 0; i < pixels; i++)
+            for (long c = 0; c < wide; c += LANES)
+                *(vec *)(block + i * wide + c) = load(from + i * image->column + c, image->channels - c);
+    } else {
+        for (long c = 0; c < wide; c++)
+            for (long i = 0; i < pixels; i++)
+                block[i * wide + c] = c < image->channels ? from[c * image->channel + i * image->column] : 0;
+    }
+}
+
+// `images` are the parts and then the output's gradient. `sums` starts as zeros. For each thread it holds the bias's
+// gradient and then a row for each input, all padded. The threads' shares are fixed, so the result is too.
+void pointwise_weight_gradient(long threads, const Image *images, long count, float *sums, long inputs, long batch,
+                               long height, long width) {
+    const Image *grad = images + count;
+    long wide = round_up(grad->channels, LANES);
+#pragma omp parallel for collapse(2) schedule(static) num_threads(threads)
+    for (long n = 0; n < batch; n++)
+        for (long y = 0; y < height; y++)
+            for (long start = 0; start < width; start += 2 * BLOCK) {
+                float block[2 * BLOCK * wide] __attribute__((aligned(64)));
+                float *rows = sums + omp_get_thread_num() * (1 + inputs) * wide;
+                long pixels = least(2 * BLOCK, width - start);
+                read_block(grad, pixel_at(grad, n, y, start), block, wide, pixels);
+                for (long i = 0; i < pixels; i++)
+                    for (long c = 0; c < wide; c += LANES) *(vec *)(rows + c) += *(vec *)(block + i * wide + c);
+                rows += wide;
+                for (const Image *part = images; part < grad; rows += part++->channels * wide)
+                    for (long k = 0; k < part->channels; k += CHANNELS)
+                        for (long c = 0; c < wide; c += VECTORS * LANES) {
+                            const float *from = pixel_at(part, n, y, start);
+                            c + LANES < wide ? sum_pixels(part, from, k, block + c, rows + c, wide, VECTORS, pixels)
+                                             : sum_pixels(part, from, k, block + c, rows + c, wide, 1, pixels);
+                        }
+            }
+}
+
+long padded_size(long channels) { return round_up(channels, LANES); }

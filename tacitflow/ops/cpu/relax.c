@@ -100,6 +100,55 @@ void system_of(long threads, const float *equations, const float *weights, const
     }
 }
 
+// The slope of the logarithm of `factor_of`.
+INLINE vec growth_of(vec logit) {
+    vec small = exponential(-greater(logit, -logit));
+    return 12 * 0.693147181f * small / ((1 + small) * (1 + small));
+}
+
+// `for_total` is scratch of one channel: the gradient of what a pixel's links add to its matrix's diagonal.
+void system_backward(long threads, const float *equations, const float *weights, const float *diffs,
+                     const float *inverse, const float *links, const float *of_inverse, const float *of_force,
+                     const float *of_links, float *for_equations, float *for_weights, float *for_diffs,
+                     float *for_total, long batch, long height, long width) {
+    long p = height * width;
+#define GET(image, channels, c) load(ROW_OF(image, channels) + (c) * p + x, left)
+#define PUT(image, channels, c, value) store(ROW_OF(image, channels) + (c) * p + x, value, left)
+#pragma omp parallel num_threads(threads)
+    {
+#pragma omp for
+        for (long row = 0; row < batch * height; row++)
+            for (long x = 0, left = width; left > 0; x += LANES, left -= LANES) {
+                vec a = GET(inverse, 3, 0), b = GET(inverse, 3, 1), c = GET(inverse, 3, 2);
+                vec ga = GET(of_inverse, 3, 0), gb = GET(of_inverse, 3, 1), gc = GET(of_inverse, 3, 2);
+                vec scaled[5] = {-(ga * a * a + gc * a * c + gb * c * c), -(ga * c * c + gc * b * c + gb * b * b),
+                                 -(2 * c * (ga * a + gb * b) + gc * (a * b + c * c)), GET(of_force, 2, 0),
+                                 GET(of_force, 2, 1)};
+                vec logit = GET(weights, 3, 0), factor = factor_of(logit), sum = {0};
+                UNROLLED for (long k = 0; k < 5; k++) {
+                    sum += scaled[k] * GET(equations, 5, k);
+                    if (for_equations) PUT(for_equations, 5, k, factor * scaled[k]);
+                }
+                PUT(for_weights, 3, 0, sum * factor * growth_of(logit));
+                PUT(for_total, 1, 0, scaled[0] + scaled[1]);
+            }
+#pragma omp for
+        for (long row = 0; row < batch * height; row++)
+            for (long x = 0, left = width; left > 0; x += LANES, left -= LANES)
+                UNROLLED for (long way = 0; way < 2; way++) {  // to the right, and downward
+                    long next = way ? (row % height + 1 < height) * width : 1, count = left - !way;
+                    vec link = GET(links, 2, way), sum = GET(of_links, 2, way) + GET(for_total, 1, 0);
+                    sum += load(ROW_OF(for_total, 1) + x + next, count);
+                    UNROLLED for (long c = 0; c < 2; c++) {
+                        vec pull = GET(of_force, 2, c) - load(ROW_OF(of_force, 2) + c * p + x + next, count);
+                        sum += pull * GET(diffs, 4, 2 * way + c);
+                        PUT(for_diffs, 4, 2 * way + c, link * pull);
+                    }
+                    PUT(for_weights, 3, 1 + way, sum * link * growth_of(GET(weights, 3, 1 + way)));
+                }
+    }
+}
+
 INLINE void sweep(Row r, long x, long left, long right, const float *force, const float *before, const float *now,
                   float *next, float omega) {
     long p = r.plane;

@@ -17,15 +17,28 @@ def differences(image: Tensor) -> Tensor:
     return out
 
 
-def system(equations: Tensor, weights: Tensor, diffs: Tensor, *constants: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Without gradients."""
-    batch, _, *size = diffs.shape
-    given = [
-        each.expand(batch, count, *size).contiguous() for each, count in ((equations, 5), (weights, 3), (diffs, 4))
-    ]
-    inverse, force, links = (new_floats(batch, count, *size) for count in (3, 2, 2))
-    run("system_of", *given, inverse, force, links, batch, *size, *constants)
-    return inverse, force, links
+class System(torch.autograd.Function):
+    """Of images with 5, 3 and 4 channels, and one batch size."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, equations: Tensor, weights: Tensor, diffs: Tensor, constants: Sequence[float]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        given, (batch, _, *size) = [each.contiguous() for each in (equations, weights, diffs)], diffs.shape
+        inverse, force, links = (new_floats(batch, count, *size).detach() for count in (3, 2, 2))
+        run("system_of", *given, inverse, force, links, batch, *size, *constants)
+        ctx.save_for_backward(*given, inverse, links)
+        return inverse, force, links
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        saved, (batch, _, *size) = ctx.saved_tensors, grads[0].shape
+        for_equations = new_floats(batch, 5, *size) if ctx.needs_input_grad[0] else None
+        for_weights, for_diffs, scratch = (new_floats(batch, count, *size) for count in (3, 4, 1))
+        given = [each.contiguous() for each in grads]
+        run("system_backward", *saved, *given, for_equations, for_weights, for_diffs, scratch, batch, *size)
+        return for_equations, for_weights, for_diffs, None
 
 
 class Sweeps(torch.autograd.Function):

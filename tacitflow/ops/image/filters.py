@@ -9,7 +9,7 @@ from torch import Tensor
 from tacitflow.ops import cpu
 from tacitflow.ops.constants import made_once
 from tacitflow.ops.cpu import box, filters
-from tacitflow.ops.cpu.filters import MOST_FILTERS, Filter
+from tacitflow.ops.cpu.filters import MOST_FILTERS, Double, Filter
 from tacitflow.ops.image.warp import full_precision, no_autocast
 
 
@@ -68,4 +68,6 @@ def _suits_kernel(image: Tensor) -> bool:
 
 def double(image: Tensor, size: Sequence[int]) -> Tensor:
     """Bilinearly back to the (height, width) that `halve` was given."""
-    return F.interpolate(image, scale_factor=2.0, mode="bilinear")[..., : size[0], : size[1]]
+    fused = image.requires_grad and cpu.takes(image)
+    doubled = Double.apply(image) if fused else F.interpolate(image, scale_factor=2.0, mode="bilinear")
+    return doubled[..., : size[0], : size[1]]

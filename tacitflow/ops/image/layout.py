@@ -10,6 +10,11 @@ def swap(both: Tensor, count: int | None = None) -> Tensor:
     return second if count == len(second) else torch.cat([second, first])
 
 
+def leading(batch: Tensor, count: int) -> Tensor:
+    """Its first samples. A slice that takes them all would still copy its gradient."""
+    return batch if count == len(batch) else batch[:count]
+
+
 def channels_last(tensor: Tensor) -> Tensor:
     """The order in memory that convolutions keep, and in which they need not reorder their input."""
     return tensor.contiguous(memory_format=torch.channels_last)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tacitflow.ops import cpu
-from tacitflow.ops.cpu import pointwise
+from tacitflow.ops.cpu.pointwise import MixChannels
 from tacitflow.ops.cpu.winograd import ResidualWinograd, Winograd
 
 # In an image, for each output channel; with fewer, transforming the weights does not pay. The batch's size has no say,
@@ -63,8 +63,8 @@ class Pointwise(Conv):
 
 def mix_channels(parts: Sequence[Tensor], weight: Tensor, bias: Tensor, planar: bool = False) -> Tensor:
     """The 1 x 1 convolution of images joined by channel. It comes out channels last, unless `planar`."""
-    if not torch.is_grad_enabled() and _fit(parts, weight) and cpu.takes(weight, bias, *parts):
-        return pointwise.pointwise(parts, weight, bias, planar)
+    if _fit(parts, weight) and cpu.takes(weight, bias, *parts):
+        return MixChannels.apply(weight, bias, planar, *parts)
     image = parts[0]
     if parts[1:]:
         image = torch.cat([part.permute(0, 2, 3, 1) for part in parts], dim=3).permute(0, 3, 1, 2)

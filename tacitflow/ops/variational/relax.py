@@ -37,9 +37,9 @@ def variational_step(equations: Tensor, weights: Tensor, diffs: Tensor, omegas: 
     if not cpu.takes(equations, weights, diffs):
         step = StencilSweeps.apply(*_stencil(equations, weights, diffs), diffs.shape[3], omegas)
         return step.unflatten(2, diffs.shape[2:])
-    if torch.is_grad_enabled():
-        return relax.Sweeps.apply(*_plain_system(equations, weights, diffs), omegas)
-    return relax.Sweeps.apply(*relax.system(equations, weights, diffs, STIFFNESS, FLAT, DAMPING), omegas)
+    batch, _, *size = diffs.shape
+    given = (each.expand(batch, count, *size) for each, count in ((equations, 5), (weights, 3), (diffs, 4)))
+    return relax.Sweeps.apply(*relax.System.apply(*given, (STIFFNESS, FLAT, DAMPING)), omegas)
 
 
 def _stencil(equations: Tensor, weights: Tensor, diffs: Tensor) -> tuple[Tensor, Tensor]:
