@@ -55,8 +55,8 @@ void pointwise(long threads, const Image *images, long count, const float *weigh
     for (long k = 0; k <= inputs; k++)
         for (long c = 0; c < wide; c++)
             weights[k * wide + c] = c >= out->channels || !(k || bias) ? 0
-                                    : k                                 ? weight[c * per_output + (k - 1) * per_input]
-                                                                        : bias[c];
+                                    : k                                ? weight[c * per_output + (k - 1) * per_input]
+                                                                       : bias[c];
 #pragma omp parallel for collapse(2) num_threads(threads)
     for (long n = 0; n < batch; n++)
         for (long y = 0; y < height; y++)

@@ -1,4 +1,5 @@
-// Bilinear reading of images, channels last unless it is said otherwise, at N x 2 x `count` points (x, y), as in warp.py.
+// Bilinear reading of images, channels last unless it is said otherwise, at N x 2 x `count` points (x, y), as in
+// warp.py.
 #include "vector.h"
 
 // The four pixels around a point, their shares, and how those change with x and y.
@@ -91,9 +92,9 @@ void sample_planes(long threads, const float *image, const float *points, float 
             }
             for (long c = n * channels; c < (n + 1) * channels; c++) {
                 vec sum = {0};
-                UNROLLED for (int k = 0; k < 4; k++)
-                    sum += share[1][k / 2] * share[0][k % 2] *
-                           gather(image + c * height * width, at[1][k / 2] * (int)width + at[0][k % 2]);
+                UNROLLED for (int k = 0; k < 4; k++) sum +=
+                    share[1][k / 2] * share[0][k % 2] *
+                    gather(image + c * height * width, at[1][k / 2] * (int)width + at[0][k % 2]);
                 store(found + c * count + i, sum, count - i);
             }
         }
