@@ -54,8 +54,10 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def _flag_layers(options: argparse.Namespace) -> list[Layer]:
-    planes = planes_from(options).model_dump(exclude_none=True)
-    flags: dict[str, dict[str, Any]] = {f"--{key}": {f"data.planes.{key}": value} for key, value in planes.items()}
+    planes = planes_from(options).model_dump(exclude_none=True, exclude={"strict"})
+    flags: dict[str, dict[str, Any]] = {
+        f"--{key}": {f"data.planes.{key}": value, "data.planes.strict": True} for key, value in planes.items()
+    }
     for key, value in pairing_from(options).model_dump(exclude_defaults=True).items():
         flags["--" + key.replace("_", "-")] = {f"data.pairing.{key}": value}
     if options.footage:

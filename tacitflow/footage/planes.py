@@ -22,3 +22,4 @@ class Planes(Section):
     axes: Annotated[str, Field(pattern=AXES)] | None = None  # in place of what the file says
     interleaved: Annotated[int, Field(ge=2, le=64)] | None = None  # channels that take turns in a plain stack
     nodata: float | None = None  # for a palette image, an index
+    strict: bool = False  # the flags set it; released configs and runs may name a channel or slice that a file lacks

@@ -48,10 +48,10 @@ def test_double_frames_without_the_flag_get_a_warning(command, tmp_path):
     assert "add --double-frame" in command("predict", "piv", "-o", "table.csv").err
 
 
-def test_a_pair_across_a_gap_has_the_true_speed(command, tmp_path):
-    write_frames(tmp_path / "frames", panning(6, step=(2, 0))[[0, 1, 4, 5]], ["f1.png", "f2.png", "f5.png", "f6.png"])
+def test_an_ignored_gap_is_one_frame_interval_and_is_named(command, tmp_path):
+    write_frames(tmp_path / "frames", panning(4, step=(2, 0)), ["f1.png", "f2.png", "f5.png", "f6.png"])
     result = command("predict", "frames", "-o", "table.csv", "--gaps", "ignore")
-    assert "spans the gap between f2.png and f5.png" in result.err
+    assert "unevenly spaced between f2.png and f5.png" in result.err
     assert speeds("table.csv") == pytest.approx([2] * 3, abs=0.2)
 
 

@@ -105,7 +105,7 @@ def test_order_and_gaps_follow_from_the_names(text):
         (None, "f1 f2 f3 | f7 f8", [0, 1, 2, 6, 7]),
         (None, "r2050 r2055 | r2105 r2110", [0, 1, 3, 4]),
         (None, "f0049 f0050 | f0131 f0132", [0, 1, 82, 83]),
-        ("ignore", "f1 f2 f3 f7 f8", [0, 1, 2, 6, 7]),
+        ("ignore", "f1 f2 f3 ? f7 f8", [0, 1, 2, 3, 4]),
         ("ignore", "IMG_9998 IMG_9999 IMG_0001 IMG_0002", [0, 1, 2, 3]),
         ("split", "f10 f20 | f40", [0, 1, 3]),
         ("split", "cam_0900 cam_0930 cam_1000", [0, 1, 2]),

@@ -34,7 +34,8 @@ def timeline(plain: Reading, clocks: Iterable[Reading] = (), gaps: Gaps | None =
     chosen = _choose(plain, clocks)
     found = spaced(chosen, strict=gaps == "split")
     if gaps == "ignore":
-        return found._replace(breaks=[])
+        unclear = sorted({*found.unclear, *found.breaks})
+        return found._replace(moments=list(range(len(found.order))), breaks=[], unclear=unclear)
     # A count with a gap may pass for a clock: 1000, 1033, 1100 ms for one with jitter, or 0058, 0059, 0100.
     jitters = chosen.layout in ("HM", "MS", "md") and not _is_exact(chosen, found)
     if not gaps and chosen.layout and (jitters or max(plain.ticks) < SMALL_COUNT):

@@ -13,11 +13,11 @@ def pick(pixels: np.ndarray, planes: Planes, url: str, stored: np.ndarray | None
     `stored` holds the H x W values in the file, of `bits` bits, where those are not the pixels: a palette's indices.
     """
     for flag, value in (("--z", planes.z), ("--axes", planes.axes)):
-        if value is not None:
+        if value is not None and planes.strict:
             raise InputError(f"{flag} is for stacks, and {url} is not one; leave the flag out.")
-    if planes.channel is not None:
-        if pixels.ndim == 2:
-            raise InputError(f"{url} is grey, so it has no channel to pick; leave --channel out.")
+    if planes.channel is not None and pixels.ndim == 2 and planes.strict:
+        raise InputError(f"{url} is grey, so it has no channel to pick; leave --channel out.")
+    if planes.channel is not None and pixels.ndim == 3:
         if planes.channel > 2:
             raise InputError(f"{url} has 3 channels: pick one with --channel, from 0 to 2.")
         pixels = pixels[..., planes.channel]

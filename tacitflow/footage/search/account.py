@@ -42,20 +42,13 @@ def pairing_line(how: str, clips: Sequence[Clip], offered: Sequence[Clip], strid
 def unclear_steps(clips: Sequence[Clip], gaps: Gaps | None) -> list[str]:
     """Warnings, if frames are paired across a gap or across what may be one."""
     timed = [(clip, clip.timeline) for clip in clips if isinstance(clip, Images) and clip.timeline]
-    doubts = []
-    if steps := [_step(clip, place) for clip, timeline in timed for place in timeline.unclear]:
-        advice = "" if gaps else "; --gaps split leaves the longer steps out"
-        doubts.append(
-            f"The names are unevenly spaced {_some(steps)}. Each such step is paired and counts as one frame "
-            f"interval, so its speed and the times after it are wrong if it took more or less than that{advice}."
-        )
-    long = [(clip, at) for clip, _ in timed for at in clip.starts(1) if clip.moment(at + 1) - clip.moment(at) > 1]
-    if steps := [_step(clip, at + 1) for clip, at in long]:
-        doubts.append(
-            f"A pair spans the gap {_some(steps)}. Its flow is the whole displacement, and its speed and the times "
-            "after it count the frames that the names skip."
-        )
-    return doubts
+    if not (steps := [_step(clip, place) for clip, timeline in timed for place in timeline.unclear]):
+        return []
+    advice = "" if gaps else "; --gaps split leaves the longer steps out"
+    return [
+        f"The names are unevenly spaced {_some(steps)}. Each such step is paired and counts as one frame "
+        f"interval, so its speed and the times after it are wrong if it took more or less than that{advice}."
+    ]
 
 
 def _source(clip: Clip, place: int) -> Frame:

@@ -156,12 +156,7 @@ class _Search:
             if self.asked.interleaved:
                 raise InputError(f"--interleaved is for files without channels of their own, but {error}") from error
             raise
-        by_place = self.pairing.gaps == "ignore" and (self.pairing.double_frame or self.asked.interleaved)
-        for clip in clips:
-            if isinstance(clip, Images) and clip.timeline:
-                self.is_numbered = True
-                if by_place:
-                    clip.timeline = clip.timeline._replace(moments=list(range(len(clip))), unclear=[])
+        self.is_numbered |= any(isinstance(clip, Images) and clip.timeline for clip in clips)
         if not self.pairing.pair_with:
             self.doubts += unclear_steps(clips, self.pairing.gaps)
         return clips

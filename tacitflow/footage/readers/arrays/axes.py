@@ -110,6 +110,8 @@ class Layout:
                 continue
             if count > 1:
                 raise InputError(f"{self.url} has {count} {things}: pick one with {flag}, from 0 to {count - 1}.")
+            if not planes.strict:
+                continue
             advice = "drop it, or name the axes with --axes"
             advice += "; if its pages alternate between channels, add --interleaved" * (flag == "--channel")
             raise InputError(f"{flag} {choice} cannot apply, as {self.url} has no {things} to choose from: {advice}.")
