@@ -22,7 +22,7 @@ SHORTER = options(
 @pytest.mark.parametrize("step", UPSTREAM)
 def test_our_configs_are_upstreams_recipes(upstream_configs, data, step):
     def recipe(name):
-        phases = plan_phases(config_of(name, "loss.min_visibility=0.1"))
+        phases = plan_phases(config_of(name, "loss.min_visibility=0.1", "train.workers=8"))  # ours count by rank
         parts = [
             (each.steps, each.config.model, each.config.loss, each.config.methods, dict(each.config.train, n_gpu=0))
             for each in phases
