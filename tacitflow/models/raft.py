@@ -1,5 +1,7 @@
-"""RAFT (Teed and Deng, ECCV 2020), with instance norm in both encoders as in SMURF (Stone et al., CVPR 2021)."""
+"""RAFT (Teed and Deng, ECCV 2020), as its authors run it or with the norms of SMURF (Stone et al., CVPR 2021)."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
@@ -21,14 +23,20 @@ STRIDE = 8
 LEVELS = 4
 MOST_CELLS = 10_000  # for all pairs of them to be held: 530 MB a direction
 
+Iterations = Annotated[int, Field(ge=1, le=100)]
+_Norm = Callable[[int], nn.Module]  # given the number of channels
+
 
 class RaftConfig(ModelConfig):
     size: Literal["full", "small"] = "full"
-    iterations: Annotated[int, Field(ge=1, le=100)] = 12
+    variant: Literal["smurf", "original"] = "smurf"
+    iterations: Iterations = 12
+    test_iterations: Iterations | None = None
     correlation: Literal["auto", "all_pairs", "low_memory"] = "auto"
     uncertainty: bool = False
 
-    free_keys: ClassVar = ("iterations", "correlation")
+    free_keys: ClassVar = ("iterations", "test_iterations", "correlation")
+    inherited_keys: ClassVar = ("variant",)
     optional_parts: ClassVar = {"uncertainty": "doubt."}
 
 
@@ -51,10 +59,21 @@ SIZES = {
 }
 
 
-def _normed(inputs: int, outputs: int, size: int, stride: int = 1) -> list[nn.Module]:
+def _instance_norm(width: int, affine: bool = True) -> nn.Module:
+    return nn.GroupNorm(width, width, affine=affine)  # a group for each channel is instance norm
+
+
+# Of the feature and the context encoder. The original's batch norm is frozen, which makes it part of a convolution.
+_NORMS: dict[str, tuple[_Norm, _Norm]] = {
+    "smurf": (_instance_norm, _instance_norm),
+    "original": (partial(_instance_norm, affine=False), nn.Identity),
+}
+
+
+def _normed(norm: _Norm, inputs: int, outputs: int, size: int, stride: int = 1) -> list[nn.Module]:
     layer = Conv(inputs, outputs, size, stride)
     nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
-    return [layer, nn.GroupNorm(outputs, outputs)]  # a group for each channel is instance norm
+    return [layer, norm(outputs)]
 
 
 def _rectified(*layers: tuple[int, int, int]) -> nn.Sequential:
@@ -62,24 +81,25 @@ def _rectified(*layers: tuple[int, int, int]) -> nn.Sequential:
 
 
 class _Block(nn.Module):
-    def __init__(self, inputs: int, width: int, stride: int, bottleneck: bool) -> None:
+    def __init__(self, inputs: int, width: int, stride: int, bottleneck: bool, norm: _Norm) -> None:
         super().__init__()
         layers = [(inputs, width, 3, stride), (width, width, 3, 1)]
         if bottleneck:
             layers = [(inputs, width // 4, 1, 1), (width // 4, width // 4, 3, stride), (width // 4, width, 1, 1)]
-        self.layers = nn.Sequential(*(part for layer in layers for part in (*_normed(*layer), nn.ReLU())))
-        self.skip = nn.Sequential(*_normed(inputs, width, 1, stride)) if stride > 1 else nn.Identity()
+        self.layers = nn.Sequential(*(part for layer in layers for part in (*_normed(norm, *layer), nn.ReLU())))
+        self.skip = nn.Sequential(*_normed(norm, inputs, width, 1, stride)) if stride > 1 else nn.Identity()
         self.activation = nn.ReLU()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.activation(self.skip(x) + self.layers(x))
 
 
-def _encoder(widths: tuple[int, int, int], outputs: int, bottleneck: bool) -> nn.Sequential:
-    layers = [*_normed(3, widths[0], 7, 2), nn.ReLU()]
+def _encoder(widths: tuple[int, int, int], outputs: int, bottleneck: bool, norm: _Norm) -> nn.Sequential:
+    layers = [*_normed(norm, 3, widths[0], 7, 2), nn.ReLU()]
     for inputs, width in pairwise((widths[0], *widths)):
-        layers += [_Block(inputs, width, 1 if inputs == width else 2, bottleneck), _Block(width, width, 1, bottleneck)]
-    return nn.Sequential(*layers, _normed(widths[-1], outputs, 1)[0])
+        layers.append(_Block(inputs, width, 1 if inputs == width else 2, bottleneck, norm))
+        layers.append(_Block(width, width, 1, bottleneck, norm))
+    return nn.Sequential(*layers, _normed(norm, widths[-1], outputs, 1)[0])
 
 
 class _GRU(nn.Module):
@@ -124,8 +144,9 @@ class Raft(nn.Module):
     def __init__(self, config: RaftConfig) -> None:
         super().__init__()
         self.config, self.sizes, small = config, SIZES[config.size], config.size == "small"
-        self.features = _encoder(self.sizes.encoder, self.sizes.features, small)
-        self.context = _encoder(self.sizes.encoder, self.sizes.hidden + self.sizes.context, small)
+        feature_norm, context_norm = _NORMS[config.variant]
+        self.features = _encoder(self.sizes.encoder, self.sizes.features, small, feature_norm)
+        self.context = _encoder(self.sizes.encoder, self.sizes.hidden + self.sizes.context, small, context_norm)
         self.update = _Update(self.sizes)
         self.upsampler = None if small else _head(self.sizes, 9 * STRIDE**2, 1)
         self.doubt = _head(self.sizes, 1, 3) if config.uncertainty else None
@@ -133,8 +154,9 @@ class Raft(nn.Module):
     def forward(self, first: Tensor, second: Tensor, both_ways: bool = False) -> Flows:
         """In training, every iteration's flow, from the last to the first; otherwise the last alone."""
         count, _, height, width = first.shape
-        more_rows, more_columns = (max(-side % STRIDE, 2 * STRIDE - side) for side in (height, width))
-        frames = F.pad(2 * torch.cat([first, second]) - 1, (0, more_columns, 0, more_rows), mode="replicate")
+        rows, columns = self.padding(height), self.padding(width)
+        inside = (..., slice(rows[0], rows[0] + height), slice(columns[0], columns[0] + width))
+        frames = F.pad(2 * torch.cat([first, second]) - 1, (*columns, *rows), mode="replicate")
         frames, wanted = channels_last(frames), slice(None if both_ways else count)
         features = self.features(frames)
         costs = self.costs(features[wanted], swap(features)[wanted])
@@ -143,22 +165,29 @@ class Raft(nn.Module):
 
         flow, grid = full_precision(torch.zeros_like(hidden[:, :2])), pixel_grid(hidden)
         estimates: list[Tensor] = []
-        for left in reversed(range(self.config.iterations)):
+        iterations = self.config.iterations if self.training else self.config.test_iterations or self.config.iterations
+        for left in reversed(range(iterations)):
             flow = flow.detach()
             hidden, change = self.update(hidden, context, costs(grid + flow), flow)
             flow = flow + change
             if self.training or not left:
-                estimates.insert(0, self.upsample(flow, hidden)[..., :height, :width])
+                estimates.insert(0, self.upsample(flow, hidden)[inside])
         return Flows(
             [each[:count] for each in estimates],
             [each[count:] for each in estimates] if both_ways else (),
-            [self.uncertainty(hidden[:count])[..., :height, :width]] if self.doubt else (),
+            [self.uncertainty(hidden[:count])[inside]] if self.doubt else (),
         )
+
+    def padding(self, side: int) -> tuple[int, int]:
+        """Pixels before and after a side, to make whole cells, and at least two of them for the norms."""
+        more = max(-side % STRIDE, 2 * STRIDE - side)
+        before = more // 2 if self.config.variant == "original" else 0
+        return before, more - before
 
     def costs(self, ones: Tensor, twos: Tensor) -> AllPairs | OnDemand:
         fits = self.config.correlation == "auto" and ones.shape[2] * ones.shape[3] <= MOST_CELLS
         kind = AllPairs if fits or self.config.correlation == "all_pairs" else OnDemand
-        return kind(ones, twos, LEVELS, self.sizes.radius)
+        return kind(ones, twos, LEVELS, self.sizes.radius, round_up=self.config.variant != "original")
 
     def upsample(self, flow: Tensor, hidden: Tensor) -> Tensor:
         if self.upsampler is None:

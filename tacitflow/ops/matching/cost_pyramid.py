@@ -2,6 +2,7 @@
 
 Both forms are made from two N x C x H x W feature maps. Called with N x 2 x H x W points (x, y), they give
 N x (levels (2 radius + 1)^2) x H x W costs, with the level as the slowest index, then dy. Outside, costs are zero.
+Without `round_up`, halving a level drops an odd last row or column, unless it is the only one.
 """
 
 from functools import partial
@@ -24,11 +25,12 @@ def chunk_size(device: torch.device) -> int:
     return torch.cuda.get_device_properties(device).total_memory // (4 * CHUNKS_IN_MEMORY)
 
 
-def _pyramid(features: Tensor, levels: int) -> list[Tensor]:
+def _pyramid(features: Tensor, levels: int, round_up: bool) -> list[Tensor]:
     """Pooling frame 2's features is the same as pooling the costs, since these are linear in them."""
     pyramid = [full_precision(features)]
     for _ in range(levels - 1):
-        pyramid.append(F.avg_pool2d(pyramid[-1], 2, ceil_mode=True))
+        window = 2 if round_up else [min(side, 2) for side in pyramid[-1].shape[2:]]
+        pyramid.append(F.avg_pool2d(pyramid[-1], window, ceil_mode=round_up))
     return pyramid
 
 
@@ -40,11 +42,11 @@ def _queries(features: Tensor) -> Tensor:
 class AllPairs:
     """Holds the cost of every pair of cells, so its memory grows with the square of the frame."""
 
-    def __init__(self, first: Tensor, second: Tensor, levels: int, radius: int) -> None:
+    def __init__(self, first: Tensor, second: Tensor, levels: int, radius: int, round_up: bool = True) -> None:
         self.radius, queries = radius, _queries(first)
         with no_autocast(first):
             self.volumes = [
-                (queries @ each.flatten(2)).view(-1, 1, *each.shape[2:]) for each in _pyramid(second, levels)
+                (queries @ each.flatten(2)).view(-1, 1, *each.shape[2:]) for each in _pyramid(second, levels, round_up)
             ]
 
     def __call__(self, points: Tensor) -> Tensor:
@@ -59,9 +61,10 @@ class AllPairs:
 class OnDemand:
     """Works out only the costs that are asked for, each time. Its memory grows with the frame."""
 
-    def __init__(self, first: Tensor, second: Tensor, levels: int, radius: int) -> None:
+    def __init__(self, first: Tensor, second: Tensor, levels: int, radius: int, round_up: bool = True) -> None:
         self.radius, self.queries = radius, _queries(first).flatten(0, 1)
-        self.tables = [F.pad(each.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1)) for each in _pyramid(second, levels)]
+        pyramid = _pyramid(second, levels, round_up)
+        self.tables = [F.pad(each.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1)) for each in pyramid]
 
     def __call__(self, points: Tensor) -> Tensor:
         batch, _, height, width = points.shape
