@@ -48,7 +48,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--segmenter", metavar="NAME", help=described)
 
     def add_weights_flag(self) -> None:
-        described = "a weights file, an UnSAMFlow checkpoint or a run folder (default: the built-in model)"
+        described = "a weights file, a RAFT or UnSAMFlow checkpoint, or a run folder (default: the built-in model)"
         self.add_argument("-m", "--model", metavar="WEIGHTS", help=described)
 
     def add_preset_flag(self) -> None:

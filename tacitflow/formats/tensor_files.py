@@ -32,13 +32,10 @@ def encode_tensors(tensors: dict[str, Tensor], description: dict[str, Any]) -> b
 
 def decode_tensors(content: bytes, name: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors and the description in a file called `name`. Weights from earlier releases have no checksum."""
-    end = min(_HEADER_LENGTH + int.from_bytes(content[:_HEADER_LENGTH], "little"), len(content))
+    end = _header_end(content)
     if (stated := _CHECKSUM.search(content, 0, end)) and stated[1] != _digest(content.replace(stated[1], _BLANK, 1)):
         raise DamagedFile(f"{name} is cut off or damaged: it does not match its checksum.")
-    try:
-        tensors = safetensors.torch.load(content)
-    except safetensors.SafetensorError as error:
-        raise DamagedFile(f"{name} is cut off or damaged, or is not a weights file.") from error
+    tensors = bare_tensors(content, name)
     try:
         description = json.loads(json.loads(content[_HEADER_LENGTH:end])["__metadata__"][HEADER_KEY])
         version = int(description["format_version"])
@@ -49,6 +46,24 @@ def decode_tensors(content: bytes, name: str) -> tuple[dict[str, Tensor], dict[s
     if version > FORMAT_VERSION:
         raise InputError(f"{name} has format version {version}; upgrade tacitflow to open it.")
     return tensors, description
+
+
+def is_ours(content: bytes) -> bool:
+    """Whether the header has our key or our checksum. Either will do, since damage may have taken the other."""
+    header = content[: _header_end(content)]
+    return f'"{HEADER_KEY}":'.encode() in header or bool(_CHECKSUM.search(header))
+
+
+def bare_tensors(content: bytes, name: str) -> dict[str, Tensor]:
+    """The tensors in any safetensors file, whoever wrote it."""
+    try:
+        return safetensors.torch.load(content)
+    except safetensors.SafetensorError as error:
+        raise DamagedFile(f"{name} is cut off or damaged, or is not a weights file.") from error
+
+
+def _header_end(content: bytes) -> int:
+    return min(_HEADER_LENGTH + int.from_bytes(content[:_HEADER_LENGTH], "little"), len(content))
 
 
 def _digest(content: bytes) -> bytes:

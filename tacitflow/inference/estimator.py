@@ -146,7 +146,7 @@ def load(
     segmenter: str | None = None,
     preset: str = "default",
 ) -> FlowEstimator:
-    """Open a weights file, an UnSAMFlow checkpoint or a run folder (its best weights), by path or URL.
+    """Open a weights file, a RAFT or UnSAMFlow checkpoint, or a run folder (its best weights), by path or URL.
 
     With no weights, the built-in model. The network runs at `size` (height, width), or at the frames' own size for
     "native". The default is the size that the weights were validated at, if they name one, or else the frames' own.

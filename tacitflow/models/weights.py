@@ -1,5 +1,6 @@
 """Weights in and out. A weights file names its own architecture; loading one never runs code from it."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,18 @@ from tacitflow import storage
 from tacitflow.config.checking import check_section
 from tacitflow.config.schema import CLASSICAL, SAM, ModelConfig
 from tacitflow.config.section import Shape
-from tacitflow.formats.tensor_files import decode_tensors, encode_tensors
+from tacitflow.formats.tensor_files import bare_tensors, decode_tensors, encode_tensors, is_ours
+from tacitflow.formats.torch_files import is_torch_file, read_state_dict
 from tacitflow.models.network import get_model
-from tacitflow.models.upstream import is_torch_file, read_upstream
+from tacitflow.models.raft_checkpoints import from_raft, is_raft
+from tacitflow.models.upstream import from_upstream, is_upstream
 from tacitflow.utils.errors import InputError
 
 BEST = "best.safetensors"
 LAST = "last.safetensors"
 PREFIX = "model."
 BUILT_IN = "builtin"  # stands for the weights that ship with the package
+_WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # DataParallel and torch.compile add these, at any depth
 
 
 @dataclass(frozen=True)
@@ -88,9 +92,24 @@ def weights_file(url: str) -> str:
 
 
 def read_weights(url: str) -> Weights:
-    """A weights file, a checkpoint of ours or of upstream's, a run folder's best weights, or the built-in ones."""
+    """A weights file, a checkpoint (ours, UnSAMFlow's or RAFT's), a run folder's best weights, or the built-in ones."""
     url = weights_file(url)
     content = storage.read(url)
     if is_torch_file(content):
-        return Weights(*read_upstream(content, url), source=url)
+        return _imported(read_state_dict(content, url), url)
+    if not is_ours(content):
+        return _imported(bare_tensors(content, url), url)
     return Weights.decoded(*decode_tensors(content, url), url)
+
+
+def _imported(state: dict[str, Tensor], source: str) -> Weights:
+    """Another project's state dict names no architecture, so its tensors' names have to tell it."""
+    state = {_WRAPPERS.sub("", name): tensor for name, tensor in state.items()}
+    if is_raft(state):
+        return Weights(*from_raft(state, source), source=source)
+    if is_upstream(state):
+        return Weights(*from_upstream(state), source=source)
+    raise InputError(
+        f"{source} was not written by tacitflow, and its tensors are not named like those of UnSAMFlow, "
+        "of the authors' RAFT, or of torchvision's raft_large or raft_small."
+    )
