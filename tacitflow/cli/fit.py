@@ -9,7 +9,8 @@ from typing import Any
 from tacitflow import storage
 from tacitflow.cli.arguments import Parser, count, pairing_from, planes_from, positive, request_from
 from tacitflow.cli.report import write_report
-from tacitflow.config.layers import Layer, keyed_layer
+from tacitflow.config.checking import translated
+from tacitflow.config.layers import Layer, flatten, keyed_layer, option_layer
 from tacitflow.models.weights import BUILT_IN, read_weights
 from tacitflow.trainer.launch.start import launch
 from tacitflow.trainer.run.folder import REPORT
@@ -18,6 +19,7 @@ from tacitflow.utils.devices import pick_device
 log = logging.getLogger(__name__)
 
 MOST_VALIDATIONS = 5  # in a run that is counted in steps
+DISTILLING, PHOTOMETRIC, FROM_SCRATCH = "fit_distillation", "fit", "fit_from_scratch"  # the configs
 PAIRS_A_MINUTE = 200  # of long footage that are looked at, and never fewer than the config's
 
 
@@ -30,6 +32,7 @@ def run(arguments: Sequence[str]) -> None:
     add("--minutes", type=positive, metavar="M", help="how long to train (default: 10)")
     add("--steps", type=count, metavar="N", help="or how many steps; such a run repeats exactly")
     add("--from-scratch", action="store_true", help="start from random weights, with generated scenes mixed in")
+    add("--photometric", action="store_true", help="learn from photometric losses and collages, not from a teacher")
     parser.add_weights_flag()
     parser.add_footage_flags()
     parser.add_run_flags("fit")
@@ -44,13 +47,24 @@ def run(arguments: Sequence[str]) -> None:
     more: dict[str, Any] = {"layers": _flag_layers(options)}
     if not options.resume:
         name = options.name or re.sub(r"[^\w.-]+", "_", storage.stem(storage.absolute(options.footage[0]))).strip("_")
-        more |= {"config": "fit_from_scratch" if options.from_scratch else "fit", "name": name or "footage"}
-        more["layers"] += [] if options.from_scratch else _model_layers(options.model or BUILT_IN)
+        more |= {"config": _recipe(options), "name": name or "footage"}
+        if not options.from_scratch:
+            more["layers"] += _model_layers(options.model or BUILT_IN, distils=more["config"] == DISTILLING)
     device = pick_device(options.device)
     if folder := launch(request_from(options, ["fit", *arguments], **more), device, options.nproc, options.plugin):
         write_report([folder], storage.join(folder, REPORT), device)
         log.info("Report: %s", storage.join(folder, REPORT))
         print(folder)
+
+
+def _recipe(options: argparse.Namespace) -> str:
+    """Segments, and the keys of losses and of other methods, mean something only to the photometric recipe."""
+    if options.from_scratch:
+        return FROM_SCRATCH
+    settings = flatten(translated(list(map(option_layer, options.settings))))
+    methods = settings.get("methods")
+    named = {"loss"} & settings.keys() | (methods.keys() - {"distillation"} if isinstance(methods, dict) else set())
+    return PHOTOMETRIC if options.photometric or options.segments or named else DISTILLING
 
 
 def _flag_layers(options: argparse.Namespace) -> list[Layer]:
@@ -77,12 +91,14 @@ def _flag_layers(options: argparse.Namespace) -> list[Layer]:
     return [keyed_layer(flag, settings) for flag, settings in flags.items()]
 
 
-def _model_layers(model: str) -> list[Layer]:
+def _model_layers(model: str, distils: bool) -> list[Layer]:
     """The architecture is the one that the weights name."""
     weights = read_weights(model)
     settings: dict[str, Any] = {"model": weights.config.model_dump(mode="json"), "train.pretrained_model": model}
     if weights.config.type == "tacit":
-        settings["model"] |= {"smoother": True, "all_sweeps": True}
+        settings["model"] |= {"smoother": True, "all_sweeps": True, "as_tested": distils}
     else:
         settings["train.lr_scheduler.params.max_lr"] = 1e-4  # larger networks are trained at lower rates
+        if distils:
+            settings |= {"methods.distillation.teacher": BUILT_IN, "train.valid_size": 1}
     return [keyed_layer(weights.source, settings)]

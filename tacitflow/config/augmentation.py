@@ -24,6 +24,7 @@ class GeometryConfig(Section):
     para_crop: Shape | None = None
     scale: tuple[Octaves, Octaves] | None = None
     stretch: Annotated[Octaves, Field(ge=0)] = 0.0
+    shrinks: Annotated[tuple[Annotated[float, Field(ge=1, le=16)], ...], Field(min_length=1)] | None = None
     hflip: bool = True
     vflip: Share = 0.0  # of the pairs
     swap: bool = True
@@ -34,4 +35,6 @@ class GeometryConfig(Section):
             raise ValueError("crop is on, so para_crop must give its size")
         if self.scale and self.scale[0] > self.scale[1]:
             raise ValueError("scale must be [low, high]")
+        if self.shrinks and (self.scale or not self.crop):
+            raise ValueError("shrinks needs crop, and takes the place of scale")
         return self

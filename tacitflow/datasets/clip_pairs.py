@@ -5,19 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tacitflow.augment.views import random_window
 from tacitflow.datasets.preparation import Prepared, nearest
+from tacitflow.datasets.windows import WHOLE, Window, busy_window
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.no_data import shrunk
 from tacitflow.formats.frames import Size
 
 CACHE_BYTES = 512 << 20  # of decoded frames, in each process
-WINDOWS_TRIED = 3  # for a crop; those with more motion are likelier to be taken
-LEAST_DATA = 0.25  # of a window
 SHRINKS = (1, 1, 2, 3)  # a crop shows this many times its size, so that large motion stays within it
-
-Window = tuple[slice, slice]
-WHOLE: Window = (slice(None), slice(None))
 
 
 @dataclass(frozen=True)
@@ -66,11 +61,7 @@ class ClipPair:
         shape = np.array(stored[0].shape[:2])
         shrink = max(min(rng.choice(SHRINKS), (shape / size).min()), 1)
         height, width = np.minimum(shrink * np.array(size), shape).astype(int).tolist()
-        windows = [random_window(stored[0].shape, (height, width), rng) for _ in range(WINDOWS_TRIED)]
-        windows = [onto_data(window, stored[0], rng) for window in windows]
-        glimpses = [[scale.apply(frame[window][::4, ::4]) for frame in stored] for window in windows]
-        changes = np.array([np.nan_to_num(np.abs(one - two)).mean() + 1e-9 for one, two in glimpses], np.float64)
-        window = windows[rng.choice(len(windows), p=changes / changes.sum())]
+        window = busy_window(stored, (height, width), rng, scale.apply)
 
         def crop(frame: np.ndarray) -> np.ndarray:
             part = scale.apply(frame[window]).clip(0, 1)
@@ -90,14 +81,3 @@ class ClipPair:
         self.chunk.clip.check_sizes(self.first, first, self.second, second)
         first, second = (self.chunk.clip.masked(self.first, frame, self.window) for frame in (first, second))
         return first, second
-
-
-def onto_data(window: Window, frame: np.ndarray, rng: np.random.Generator) -> Window:
-    """If a stored frame has little data in the window: one of that size around a random pixel that has."""
-    if frame.dtype.kind != "f" or np.isfinite(frame[window][::4, ::4]).mean() >= LEAST_DATA:
-        return window
-    if not len(places := np.argwhere(np.isfinite(frame[::4, ::4]))):
-        return window
-    sides = np.array(frame[window].shape[:2])
-    top, left = np.clip(4 * rng.choice(places)[:2] - sides // 2, 0, frame.shape[:2] - sides).tolist()
-    return slice(top, top + int(sides[0])), slice(left, left + int(sides[1]))

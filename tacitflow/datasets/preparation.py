@@ -9,6 +9,7 @@ from tacitflow.augment.views import random_window
 from tacitflow.config.augmentation import GeometryConfig
 from tacitflow.config.schema import DataConfig
 from tacitflow.datasets.pairs import Pair
+from tacitflow.datasets.shrinking import shrunk_window
 from tacitflow.footage.no_data import filled, has_data, is_whole, scorable
 from tacitflow.formats.frames import Size, resize_frame, show_size
 from tacitflow.utils.errors import InputError
@@ -26,7 +27,7 @@ class Prepared(NamedTuple):
     columns: np.ndarray
     source: Size  # of the pair's own frames
     window: tuple[slice, slice] = (slice(None), slice(None))  # the crop, within `frames`
-    zoom: tuple[float, float] = (1, 1)  # what u and v are multiplied by
+    label: np.ndarray | None = None  # the pair's flow on the crop, H x W x 2
     swapped: bool = False
     known: Sequence[np.ndarray] = ()  # if `frames` had pixels with no data, which are filled in: those to score
 
@@ -41,12 +42,17 @@ class Prepared(NamedTuple):
         return plane[..., self.rows[self.window[0]], :][..., self.columns[self.window[1]]]
 
     def flipped(self, axis: int) -> "Prepared":
-        places, window, zoom = [self.rows, self.columns], list(self.window), list(self.zoom)
+        places, window = [self.rows, self.columns], list(self.window)
         kept = range(len(places[axis]))[window[axis]]
         window[axis] = slice(len(places[axis]) - kept.stop, len(places[axis]) - kept.start)
-        places[axis], zoom[1 - axis] = places[axis][::-1], -zoom[1 - axis]
+        places[axis] = places[axis][::-1]
+        label = (
+            None
+            if self.label is None
+            else np.flip(self.label, axis) * np.array((-1, 1) if axis else (1, -1), np.float32)
+        )
         frames = [np.flip(frame, axis) for frame in self.frames]
-        return Prepared(frames, places[0], places[1], self.source, (window[0], window[1]), (zoom[0], zoom[1]))
+        return Prepared(frames, places[0], places[1], self.source, (window[0], window[1]), label)
 
 
 @runtime_checkable
@@ -57,18 +63,20 @@ class SelfCropping(Protocol):
 
 
 def prepare_pair(
-    pair: Pair, config: DataConfig, rng: np.random.Generator, uncropped: bool = False, labelled: bool = False
+    pair: Pair, config: DataConfig, rng: np.random.Generator, uncropped: bool = False, label: np.ndarray | None = None
 ) -> Prepared:
-    """With `uncropped`, the frames keep a margin. A `labelled` pair is never swapped."""
-    changes = config.data_aug
-    if (
+    """With `uncropped`, the frames keep a margin. A pair with a `label`, which is its flow, is never swapped."""
+    changes, labelled = config.data_aug, label is not None
+    if changes.shrinks and not (config.train_shape or uncropped):
+        prepared = _shrunk(pair, changes, rng, label)
+    elif (
         isinstance(pair, SelfCropping)
         and config.crop
         and not (config.train_shape or changes.scale or uncropped or labelled)
     ):
         prepared = pair.crops(config.crop, rng)
     else:
-        prepared = _resized_and_cropped(pair, config, rng, REACH * uncropped)
+        prepared = _resized_and_cropped(pair, config, rng, REACH * uncropped, label)
     if changes.hflip and rng.random() < 0.5:
         prepared = prepared.flipped(1)
     if changes.vflip and rng.random() < changes.vflip:
@@ -81,8 +89,26 @@ def prepare_pair(
     return prepared._replace(frames=list(map(filled, prepared.frames)), known=known)
 
 
-def _resized_and_cropped(pair: Pair, config: DataConfig, rng: np.random.Generator, margin: int) -> Prepared:
+def _frames(pair: Pair, label: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     frames = pair.frames()
+    if label is not None and label.shape[:2] != frames[0].shape[:2]:
+        raise InputError(f"{pair} is {show_size(frames[0].shape)}, but its label is {show_size(label.shape)}.")
+    return frames
+
+
+def _shrunk(pair: Pair, config: GeometryConfig, rng: np.random.Generator, label: np.ndarray | None) -> Prepared:
+    assert config.para_crop
+    assert config.shrinks
+    frames = _frames(pair, label)
+    view = shrunk_window(frames, config.para_crop, config.shrinks, rng)
+    crops, carried = list(map(view.picture, frames)), None if label is None else view.flow(label)
+    return Prepared(crops, view.places(0), view.places(1), frames[0].shape[:2], label=carried)
+
+
+def _resized_and_cropped(
+    pair: Pair, config: DataConfig, rng: np.random.Generator, margin: int, label: np.ndarray | None
+) -> Prepared:
+    frames = _frames(pair, label)
     source: Size = frames[0].shape[:2]
     size = config.train_shape or source
     if config.crop and config.data_aug.scale:
@@ -94,7 +120,7 @@ def _resized_and_cropped(pair: Pair, config: DataConfig, rng: np.random.Generato
         )
     crop = random_window(size, config.crop, rng) if config.crop else (slice(0, size[0]), slice(0, size[1]))
     y, x = (slice(max(part.start - margin, 0), part.stop + margin) for part in crop)
-    return Prepared(
+    prepared = Prepared(
         [resize_frame(frame, size)[y, x] for frame in frames],
         nearest(source[0], size[0])[y],
         nearest(source[1], size[1])[x],
@@ -103,8 +129,11 @@ def _resized_and_cropped(pair: Pair, config: DataConfig, rng: np.random.Generato
             slice(crop[0].start - y.start, crop[0].stop - y.start),
             slice(crop[1].start - x.start, crop[1].stop - x.start),
         ),
-        (size[1] / source[1], size[0] / source[0]),
     )
+    if label is None:
+        return prepared
+    zoomed = (label * (size[1] / source[1], size[0] / source[0])).transpose(2, 0, 1)
+    return prepared._replace(label=prepared.carry(zoomed, "The label").transpose(1, 2, 0))
 
 
 def _scaled(size: Size, least: Size, config: GeometryConfig, rng: np.random.Generator) -> Size:

@@ -8,9 +8,10 @@ import numpy as np
 
 from tacitflow import storage
 from tacitflow.config.schema import CLASSICAL
-from tacitflow.datasets.clip_pairs import WHOLE, ClipPair
+from tacitflow.datasets.clip_pairs import ClipPair
 from tacitflow.datasets.pairs import FilePair, Pair, Root, listed
 from tacitflow.datasets.preparation import Prepared
+from tacitflow.datasets.windows import WHOLE
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.no_data import filled
 from tacitflow.formats.frames import show_size

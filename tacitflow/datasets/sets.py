@@ -26,13 +26,15 @@ class PairSet:
     roots: Sequence[Root] = ()
     segments: SegmentSource | None = None
     account: Account | None = None  # of how footage was paired
+    references: Sequence[str] = ()  # if given, a teacher's flow file for each pair, which it is validated against
 
     def spread(self, count: int) -> "PairSet":
         """At most `count` of the pairs, evenly spaced; 0 keeps all."""
         if not 0 < count < len(self.pairs):
             return self
-        pairs = [self.pairs[place * len(self.pairs) // count] for place in range(count)]
-        return replace(self, pairs=pairs, chunks=())
+        places = [place * len(self.pairs) // count for place in range(count)]
+        references = [self.references[place] for place in places if self.references]
+        return replace(self, pairs=[self.pairs[place] for place in places], chunks=(), references=references)
 
 
 def validation_set(name: str, pairs: Sequence[FilePair], benchmark: Benchmark | None = None) -> PairSet:

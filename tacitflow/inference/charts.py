@@ -7,7 +7,7 @@ import numpy as np
 
 LEFT, RIGHT, TOP, BOTTOM = 56, 388, 10, 190  # of the plot, in a 400 x 230 picture
 MOST_POINTS = 200
-HEADLINES = {"epe": "EPE", "misfit": "Misfit"}
+HEADLINES = {"epe": "EPE", "teacher_gap": "Teacher gap", "misfit": "Misfit"}
 
 Curve = list[tuple[float, float]]
 

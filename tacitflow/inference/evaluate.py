@@ -14,9 +14,10 @@ from tacitflow.datasets.segments import SegmentSource
 from tacitflow.datasets.sets import Benchmark, PairSet
 from tacitflow.footage.dis import dis_flow
 from tacitflow.footage.no_data import filled
+from tacitflow.formats.flow_files import read_flow
 from tacitflow.formats.frames import show_size, to_array, to_tensor
 from tacitflow.inference.estimator import Estimate, both_ways, for_pair, needs_segments, one_way
-from tacitflow.inference.metrics import Tally, misfit_tally, total, truth_tally, warp_tally
+from tacitflow.inference.metrics import Tally, misfit_tally, teacher_tally, total, truth_tally, warp_tally
 from tacitflow.ops.image.checkerboard import checkerboard_split
 from tacitflow.utils.errors import InputError
 from tacitflow.utils.ranks import Ranks
@@ -39,9 +40,8 @@ class Scores:
             return f"EPE {metrics['epe']:.3f} (zero flow {metrics['epe_zero']:.3f}), Fl {metrics['fl']:.2f}%"
         if "misfit" in metrics:
             figures = {"misfit": "misfit", "warp error": "warp_error"}.items()
-            return ", ".join(
-                f"{name} {metrics[key]:.4f} (zero flow {metrics[f'{key}_zero']:.4f})" for name, key in figures
-            )
+            parts = [f"{name} {metrics[key]:.4f} (zero flow {metrics[f'{key}_zero']:.4f})" for name, key in figures]
+            return ", ".join(parts + [f"teacher gap {metrics[key]:.4f} px" for key in metrics.keys() & {"teacher_gap"}])
         return "nothing to score"
 
     @property
@@ -51,8 +51,13 @@ class Scores:
 
     @property
     def headline(self) -> float:
-        """The figure that picks the best weights; lower is better."""
+        """The figure by which any two estimators compare; lower is better."""
         return _headline(self.metrics)
+
+    @property
+    def criterion(self) -> float:
+        """The figure that picks the best weights."""
+        return self.metrics.get("teacher_gap", self.headline)
 
 
 def _headline(metrics: dict[str, float]) -> float:
@@ -90,7 +95,7 @@ def compare(
     """Several estimators on a set, which is read once."""
     share = range(ranks.rank, len(pair_set.pairs), ranks.count)
     segments = pair_set.segments if any(map(needs_segments, methods.values())) else None
-    examples = _Examples(pair_set.pairs, pair_set.labelled, segments)
+    examples = _Examples(pair_set.pairs, pair_set.labelled, segments, pair_set.references)
     results: dict[int, dict[str, Tally] | str] = {}
     with closing(loaded(examples, workers, batch_size=None, sampler=share, collate_fn=_unchanged)) as own:
         for place, read in zip(share, own, strict=True):
@@ -98,7 +103,9 @@ def compare(
                 results[place] = read
             else:
                 bound = {name: for_pair(each, read[0][:2], read[1]) for name, each in methods.items()}
-                results[place] = {name: _tally(each, read[0], pair_set.benchmark) for name, each in bound.items()}
+                results[place] = {
+                    name: _tally(each, read[0], read[2], pair_set.benchmark) for name, each in bound.items()
+                }
             advance()
     results = dict(sorted(item for part in ranks.gather(results) for item in part.items()))
     unreadable = [result for result in results.values() if isinstance(result, str)]
@@ -111,15 +118,15 @@ def compare(
     return {name: scores(name) for name in methods}
 
 
-def _tally(estimate: Estimate, example: Example, benchmark: Benchmark | None) -> Tally:
+def _tally(estimate: Estimate, example: Example, label: np.ndarray | None, benchmark: Benchmark | None) -> Tally:
     first, second, truth = example
     if truth:
         return truth_tally(one_way(estimate, first, second), truth, benchmark)
     (seen1, scored1), (seen2, scored2) = map(_split, (first, second))
     forward, backward = both_ways(estimate, seen1, seen2)
-    return misfit_tally(forward, backward, scored1, scored2) | warp_tally(
-        one_way(estimate, first, second), first, second
-    )
+    flow = one_way(estimate, first, second)
+    tally = misfit_tally(forward, backward, scored1, scored2) | warp_tally(flow, first, second)
+    return tally if label is None else tally | teacher_tally(flow, label)
 
 
 def _split(frame: np.ndarray) -> list[np.ndarray]:
@@ -132,11 +139,13 @@ class _Examples(Dataset[Any]):
     pairs: Sequence[Pair]
     labelled: bool
     segments: SegmentSource | None
+    references: Sequence[str]
 
-    def __getitem__(self, place: int) -> tuple[Example, list[np.ndarray]] | str:
+    def __getitem__(self, place: int) -> tuple[Example, list[np.ndarray], np.ndarray | None] | str:
         try:
             example = read_example(self.pairs[place], self.labelled)
-            return example, self.segments.whole(self.pairs[place], example[:2]) if self.segments else []
+            segments = self.segments.whole(self.pairs[place], example[:2]) if self.segments else []
+            return example, segments, read_flow(self.references[place]) if self.references else None
         except InputError as error:
             return str(error)
 

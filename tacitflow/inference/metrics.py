@@ -21,6 +21,8 @@ Tally = dict[str, tuple[float, int]]
 
 ROUND_TRIP_WEIGHT = 0.1
 NOISE = 2.0  # see ncc_distance
+GAP_FLOOR = 1e-3  # px, so that a still pair cannot decide the geometric mean
+GEOMETRIC = {"teacher_gap"}  # their contributions are logarithms
 SINTEL_SPEEDS = {"s0_10": (0, 10), "s10_40": (10, 40), "s40": (40, np.inf)}
 
 
@@ -83,6 +85,12 @@ def misfit_tally(flow: np.ndarray, backward: np.ndarray, first: np.ndarray, seco
     }
 
 
+def teacher_tally(flow: np.ndarray, label: np.ndarray) -> Tally:
+    """The end-point error against a teacher's flow. Each pair counts by its relative change, however fast it is."""
+    gaps = np.linalg.norm((flow - label)[has_data(label)], axis=-1)
+    return {"teacher_gap": (float(np.log(gaps.mean(dtype=np.float64) + GAP_FLOOR)), 1)} if gaps.size else {}
+
+
 def _counted(first: np.ndarray, second: np.ndarray) -> Tensor:
     return torch.from_numpy(scorable(has_data(first) & has_data(second)))[None, None]
 
@@ -102,7 +110,8 @@ def total(tallies: Iterable[Tally]) -> dict[str, float]:
         for name, (value, count) in tally.items():
             before = sums.get(name, (0.0, 0))
             sums[name] = (before[0] + value, before[1] + count)
-    return {name: value / count for name, (value, count) in sums.items() if count}
+    means = {name: value / count for name, (value, count) in sums.items() if count}
+    return {name: float(np.exp(mean)) if name in GEOMETRIC else mean for name, mean in means.items()}
 
 
 def _pooled(values: np.ndarray) -> tuple[float, int]:

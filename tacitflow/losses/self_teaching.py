@@ -19,10 +19,10 @@ def self_teaching_term(
     return sample_mean(distance * known) / (sample_mean(known) + 1e-7)
 
 
-def every_estimate_term(estimates: Sequence[Tensor], target: Tensor, known: Tensor) -> Tensor:
+def every_estimate_term(estimates: Sequence[Tensor], target: Tensor, known: Tensor, answer: float = 0.5) -> Tensor:
     """The end-point error of each of a network's estimates, in its own pixels, where the target is known; N values.
 
-    The second estimate counts twice as much as each other one. Large errors count less than in proportion,
+    The first has the weight `answer`, the second 1 and each other one 0.5. Large errors count less than in proportion,
     as one pass cannot mend them.
     """
     total = target.new_zeros(len(target))
@@ -33,7 +33,7 @@ def every_estimate_term(estimates: Sequence[Tensor], target: Tensor, known: Tens
             scale = constant((size[1] / target.shape[3], size[0] / target.shape[2], 1), flow).view(1, 3, 1, 1)
             pooled = scale * (both if both.shape[2:] == size else F.adaptive_avg_pool2d(both, size))
         distance = ((flow - pooled[:, :2]).square().sum(1, keepdim=True) + 1e-4) ** 0.35
-        total = total + (0.5 if place != 1 else 1.0) * sample_mean(distance * pooled[:, 2:])
+        total = total + {0: answer, 1: 1.0}.get(place, 0.5) * sample_mean(distance * pooled[:, 2:])
     return total
 
 

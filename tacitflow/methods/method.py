@@ -1,7 +1,7 @@
 """What a way of learning looks like from outside. Every hook has a default that does nothing."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -15,11 +15,30 @@ from tacitflow.datasets.loading.batches import Sample
 from tacitflow.datasets.pairs import Pair
 from tacitflow.datasets.sets import PairSet
 from tacitflow.formats.frames import Size
+from tacitflow.inference.estimator import both_ways, estimator_of
+from tacitflow.inference.evaluate import on_pair
 from tacitflow.methods.step import Step, Terms
 from tacitflow.models.network import Flows
+from tacitflow.models.weights import Weights
 from tacitflow.utils.errors import InputError
 
-PairFlows = Callable[[Pair], list[np.ndarray]]  # the model's forward and backward flow, H x W x 2 each
+
+class PairFlows:
+    """Call it with a pair, to get the model's forward and backward flow, H x W x 2 each."""
+
+    def __init__(self, weights: Weights, pairs: PairSet, device: torch.device) -> None:
+        self.weights, self.pairs, self.estimator = weights, pairs, estimator_of(weights, device)
+
+    def __call__(self, pair: Pair) -> list[np.ndarray]:
+        frames = pair.frames()
+        return both_ways(on_pair(self.estimator, self.pairs, pair, frames), *frames)
+
+
+class LabelBudget(NamedTuple):
+    """For labels that are costly: only a random choice of the pairs gets them, and the stage trains on those."""
+
+    samples: int  # that the stage draws for each label, if it is counted in steps
+    time: float  # the share of train.minutes after which labelling stops
 
 
 class Student(Protocol):
@@ -37,6 +56,7 @@ class Method:
 
     exclusive: ClassVar[bool] = False  # in a stage that has it, the other methods add no terms
     channels: ClassVar[int] = 0  # of what `load` gives
+    judges: ClassVar[bool] = False  # its labels are better than the model's flow, so they can stand in for ground truth
 
     def __init__(self, name: str, config: Any, stage: Config) -> None:
         self.name, self.config, self.stage = name, config, stage
@@ -69,6 +89,11 @@ class Method:
     @property
     def needs(self) -> set[Need]:
         return set()
+
+    @property
+    def label_budget(self) -> LabelBudget | None:
+        """Without one, every pair that the stage draws is labelled."""
+        return None
 
     def load(self, sample: Sample) -> np.ndarray:
         """`channels` x H x W values on a sample's crop, for `batch.extras[name]`. It runs in the loader's workers."""

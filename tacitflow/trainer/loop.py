@@ -11,17 +11,20 @@ import torch
 
 from tacitflow.config.stages import Phase
 from tacitflow.datasets.loading.batches import Draws
+from tacitflow.datasets.sets import PairSet
 from tacitflow.inference.estimator import estimator_of
 from tacitflow.inference.evaluate import evaluate
 from tacitflow.methods.method import Method
+from tacitflow.models.weights import Weights, read_weights
 from tacitflow.storage.read_cache import reading_through
 from tacitflow.storage.uploads import UploadQueue
 from tacitflow.trainer.jobs.job import Job
-from tacitflow.trainer.labelling import label_pairs
+from tacitflow.trainer.labelling import Labelling, shared_labels, validation_labelling, wanted_labels
 from tacitflow.trainer.learner import Learner
 from tacitflow.trainer.logs.health import Watch
 from tacitflow.trainer.logs.reporting import Progress, Reporter, open_reporter
 from tacitflow.trainer.report import StepReport
+from tacitflow.trainer.run.folder import FIRST, LABELS
 from tacitflow.trainer.run.saving import weights_files
 from tacitflow.utils.devices import peak_bytes
 from tacitflow.utils.errors import CommandError, Interrupted
@@ -61,6 +64,7 @@ class _Run:
         for whole in (job.start.weights.tensors, job.start.optimizer, job.start.average, job.start.methods):
             whole.clear()  # from here on, a rank holds only its share
         self.watch = Watch(ranks, job.untrained_debug)
+        self.validation: dict[int, list[PairSet]] = {}  # by the most pairs that a set may have
         self.unread: list[StepReport] = []
         self.ends_on_all_ranks = False
         self.started = time.monotonic() - self.state.seconds
@@ -88,7 +92,7 @@ class _Run:
 
         draws, steps = self.job.draws(phase), range(state.step, phase.steps.stop)
         for method in self.learner.trainer.stage_methods.labellers:
-            self.label(method, draws, steps)
+            draws = self.label_stage(method, draws, steps)
 
         with closing(draws.batches(steps, self.ranks)) as batches:
             asked = time.monotonic()
@@ -140,11 +144,48 @@ class _Run:
         if asked:
             self.interrupt(asked, f"with step {state.step} saved")
 
-    def label(self, method: Method, draws: Draws, steps: range) -> None:
-        estimator = estimator_of(self.learner.weights(), self.ranks.device)
-        for _ in label_pairs(method, estimator, self.job.train_sets[draws.phase.train_set], draws, steps, self.ranks):
-            if asked := self.stop_signal():
-                self.interrupt(asked, "with the labels so far saved")
+    def label_stage(self, method: Method, draws: Draws, steps: range) -> Draws:
+        """Gives the draws to train on."""
+        phase, budget = draws.phase, method.label_budget
+        pairs, urls = self.job.train_sets[phase.train_set], wanted_labels(draws, steps, budget)
+        copies = shared_labels(pairs, self.validation_sets(phase)[0]) if phase.steps.start == 0 else {}
+        urls = {place: draws.label_url(place) for place in copies} | urls
+        labelling = Labelling(method, pairs, self.ranks, urls, copies)
+        if not budget:
+            self.label(labelling, self.learner.weights())
+            return draws
+        # Once a step has been taken, the choice of pairs stands, and later weights add no labels to it.
+        if self.state.step == phase.steps.start or not labelling.done():
+            self.label(labelling, self.learner.weights(), 60 * budget.time * (phase.config.train.minutes or math.inf))
+        places = labelling.done()
+        if 0 < len(places) < len(pairs.pairs):
+            log.info("Training on the %s of %s pairs that have labels.", f"{len(places):,}", f"{len(pairs.pairs):,}")
+        return draws.only(places) if places else draws
+
+    def label(self, labelling: Labelling, weights: Weights, seconds: float = math.inf) -> None:
+        end = time.monotonic() + seconds
+        with closing(labelling.run(weights)) as turns:
+            for _ in turns:
+                if asked := self.stop_signal():
+                    self.interrupt(asked, "with the labels so far saved")
+                if self.ranks.broadcast(time.monotonic() > end):
+                    break
+
+    def validation_sets(self, phase: Phase) -> list[PairSet]:
+        count = VALIDATION_BATCH * phase.config.train.valid_size
+        if count not in self.validation:
+            first, *others = (each.spread(count) for each in self.job.validation)
+            self.validation[count] = [self.with_references(first), *others]
+        return self.validation[count]
+
+    def with_references(self, pairs: PairSet) -> PairSet:
+        """If the run has a judge: with its labels, which are made from the run's first weights."""
+        if not (judge := self.job.judge):
+            return pairs
+        labelling = validation_labelling(judge, pairs, self.job.folder.path(LABELS), self.ranks)
+        self.label(labelling, read_weights(self.job.folder.path(FIRST)))
+        self.ranks.gather(None)
+        return replace(pairs, references=list(labelling.urls.values()))
 
     def stop_signal(self) -> int:
         """The one that any rank has had, or 0."""
@@ -160,7 +201,7 @@ class _Run:
     def validate(self, phase: Phase) -> None:
         """On a whole copy of the model, since the ranks' numbers of pairs, and so of passes, may differ."""
         state, train, device = self.state, phase.config.train, self.ranks.device
-        sets = [each.spread(VALIDATION_BATCH * train.valid_size) for each in self.job.validation]
+        sets = self.validation_sets(phase)
         # On a CPU the network, not the reading, is what takes the time.
         workers = 0 if device.type == "cpu" else train.workers_of(self.ranks)
         estimator = estimator_of(self.learner.weights(), device)
@@ -168,7 +209,7 @@ class _Run:
         if self.reporter:
             self.reporter.validation(state.step, sets, scores, estimator)
 
-        score = scores[0].headline
+        score = scores[0].criterion
         if state.validation_due and math.isfinite(score):
             state.first_score = score
         state.validation_due = False

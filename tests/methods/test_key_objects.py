@@ -120,8 +120,10 @@ def test_segments_and_flow_follow_a_views_frames(change):
 def test_labels_and_the_uncropped_frames_follow_scale_crop_and_flips(seed):
     scene = Scene(ScenesConfig(size=(96, 128), max_objects=0), "test", seed)
     changes = GeometryConfig(crop=True, para_crop=(48, 64), scale=(-0.2, 0.6), stretch=0.2, vflip=0.5)
-    prepared = prepare_pair(scene, DataConfig(type="", data_aug=changes), np.random.default_rng(seed), True, True)
-    flow = torch.tensor(prepared.carry((scene.truth().flow * prepared.zoom).transpose(2, 0, 1), "flow"))[None].float()
+    prepared = prepare_pair(
+        scene, DataConfig(type="", data_aug=changes), np.random.default_rng(seed), True, scene.truth().flow
+    )
+    flow = torch.tensor(prepared.label.transpose(2, 0, 1).copy())[None].float()
     first, second = (to_tensor(frame)[None] for frame in prepared.crops)
     errors = [((warp(second, each) - first).abs() * lands_inside(flow)).mean() for each in (flow, 0 * flow)]
     assert first.shape[2:] == (48, 64) < prepared.frames[0].shape[:2]

@@ -126,6 +126,13 @@ class Draws(Dataset[_Draw]):
     labels: str = ""  # their folder
     needs: Set[Need] = frozenset()
     loaders: Mapping[str, Loader] = field(default_factory=dict)
+    places: Sequence[int] = ()  # if given, only these pairs are drawn
+
+    def only(self, places: Sequence[int]) -> "Draws":
+        return replace(self, places=places, chunks=[range(at, at + 1) for at in places] if self.chunks else ())
+
+    def _any_of(self) -> Sequence[int]:
+        return self.places or range(len(self.pairs))
 
     def label_url(self, index: int) -> str:
         return storage.join(self.labels, f"{index:08d}.png")
@@ -139,7 +146,7 @@ class Draws(Dataset[_Draw]):
 
         count = position - start * config.train.batch_size
         if not self.chunks:
-            return shuffled(count, len(self.pairs))
+            return self._any_of()[shuffled(count, len(self._any_of()))]
         draws, lane = divmod(count, OPEN_CHUNKS)
         turn = (draws + lane * CHUNK_DRAWS // OPEN_CHUNKS) // CHUNK_DRAWS  # staggered, so that one changes at a time
         chunk = self.chunks[shuffled(turn * OPEN_CHUNKS + lane, len(self.chunks))]
@@ -154,13 +161,14 @@ class Draws(Dataset[_Draw]):
                 return _Draw(position, *self._read(index, rng), skipped)
             except InputError as error:
                 skipped.append(str(error))
-                index = int(rng.integers(len(self.pairs)))
+                index = self._any_of()[int(rng.integers(len(self._any_of())))]
         empty = {name: torch.zeros(each.channels, *self.size, device="cpu") for name, each in self.loaders.items()}
         return _Draw(position, self._blank(), empty, skipped)
 
     def _read(self, index: int, rng: np.random.Generator) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         pair, needs = self.pairs[index], self.needs
-        prepared = prepare_pair(pair, self.phase.config.data, rng, "uncropped" in needs, "labels" in needs)
+        label = self._label(index) if "labels" in needs else None
+        prepared = prepare_pair(pair, self.phase.config.data, rng, "uncropped" in needs, label)
         first, second = prepared.crops
         if first.shape[:2] != self.size:
             raise InputError(f"{pair} is {show_size(first.shape)}, unlike the others' {show_size(self.size)}.")
@@ -174,9 +182,8 @@ class Draws(Dataset[_Draw]):
             arrays["box"] = np.array(
                 [prepared.window[1].start, prepared.window[0].start, *arrays["uncropped"].shape[:1:-1]]
             )
-        if "labels" in needs:
-            flow = (read_flow(self.label_url(index)) * prepared.zoom).transpose(2, 0, 1)
-            flow = prepared.carry(flow, self.label_url(index))
+        if prepared.label is not None:
+            flow = prepared.label.transpose(2, 0, 1)
             arrays["labels"] = np.concatenate([np.nan_to_num(flow), np.isfinite(flow[:1])], dtype=np.float32)
         sample = Sample(pair, self.size, rng, prepared, self.segments)
         extras = {name: each.load(sample).astype(np.float32) for name, each in self.loaders.items()}
@@ -184,6 +191,13 @@ class Draws(Dataset[_Draw]):
             if array.shape != (wanted := (self.loaders[name].channels, *self.size)):
                 raise ValueError(f"The method {name} has loaded an array of shape {array.shape}, not {wanted}.")
         return _tensors(arrays), _tensors(extras)
+
+    def _label(self, index: int) -> np.ndarray:
+        try:
+            return read_flow(self.label_url(index))
+        except InputError:
+            self.pairs[index].frames()  # an unreadable pair has no label, and is the cause to name
+            raise
 
     def _blank(self) -> dict[str, Tensor]:
         """Frames of NaN, so that the step cannot be taken."""

@@ -11,12 +11,13 @@ from pydantic import Field, PositiveInt
 
 from tacitflow.config.registry import DATASETS
 from tacitflow.config.schema import DataConfig
-from tacitflow.datasets.clip_pairs import WHOLE, ClipPair
+from tacitflow.datasets.clip_pairs import ClipPair
 from tacitflow.datasets.pairs import Joined, Pair
 from tacitflow.datasets.sets import Data, PairSet
 from tacitflow.datasets.sources.held_back import SMALLEST_SIDE, chunks_of, hold_back
 from tacitflow.datasets.sources.scan import Scan, scan
 from tacitflow.datasets.synthetic.scenes import Scenes, ScenesConfig
+from tacitflow.datasets.windows import WHOLE
 from tacitflow.footage.planes import Planes
 from tacitflow.footage.search.account import Account
 from tacitflow.footage.search.finding import Footage, find_footage
@@ -37,6 +38,8 @@ class FootageConfig(DataConfig):
     mask: str | None = None
     stride: Stride = 1
     max_pairs: PositiveInt = 2000
+    max_pixels: Annotated[int, Field(ge=64 * 64)] | None = None
+    strips: bool = True
     scenes: ScenesConfig = ScenesConfig()
     scenes_share: Annotated[float, Field(ge=0, le=0.99)] = 0.0
 
@@ -50,10 +53,8 @@ def footage_data(config: FootageConfig) -> Data:
         raise InputError(f"{small.clip.url} is {show_size(small.size)}; training needs {SMALLEST_SIDE} px a side.")
     for why in found.unreadable[:3]:
         log.warning("Left a frame out: %s", why)
-    groups, held = hold_back(found, config.stride)
-    return Data(
-        [replace(_train_set(groups, found, config), account=_account(footage, found))], [PairSet("held_back", held)]
-    )
+    groups, validation = hold_back(found, config.stride, config.strips, config.max_pixels)
+    return Data([replace(_train_set(groups, found, config), account=_account(footage, found))], [validation])
 
 
 def all_pairs(footage: Footage, stride: int, max_pairs: int | None, shown: bool) -> PairSet:

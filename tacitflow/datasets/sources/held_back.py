@@ -1,14 +1,17 @@
 """Which part of a user's footage is trained on, and which is held back for validation."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tacitflow.datasets.clip_pairs import WHOLE, Chunk, ClipPair, Window
+from tacitflow import storage
+from tacitflow.datasets.clip_pairs import Chunk, ClipPair
 from tacitflow.datasets.sets import PairSet
 from tacitflow.datasets.sources.scan import Scan, Shot
+from tacitflow.datasets.windows import WHOLE, Window
 from tacitflow.footage.clip import Clip
 from tacitflow.formats.frames import Size
 from tacitflow.utils.randomness import keyed_rng
@@ -19,12 +22,24 @@ ENOUGH_PAIRS = 32  # with fewer, a strip of every frame is held back instead of 
 STRIP = 0.2  # of the longer side
 LARGEST_HELD = 640  # px on a side, so that validation stays quick
 SMALLEST_SIDE = 32
+ASPECT = 1.6  # of the part of a large frame that is trained on
+FITTED = "fitted"  # the name of a validation set whose pairs are trained on
 
 
-def hold_back(found: Scan, stride: int) -> tuple[list[list[ClipPair]], list[ClipPair]]:
+def hold_back(found: Scan, stride: int, strips: bool, max_pixels: int | None) -> tuple[list[list[ClipPair]], PairSet]:
     """The chunks to train on, and the pairs to validate on."""
-    whole_pairs = found.pairs >= ENOUGH_PAIRS + 2 * HELD_BACK * (stride - 1)
-    return (_hold_back_pairs if whole_pairs else _hold_back_strips)(found, stride)
+    if found.pairs >= ENOUGH_PAIRS + 2 * HELD_BACK * (stride - 1):
+        parts, held = _hold_back_pairs(found, stride)
+    elif strips:
+        parts, held = _hold_back_strips(found, stride)
+    else:
+        parts, held = [(shot, WHOLE) for shot in found.shots], []
+    groups = [
+        [_limited(pair, shot, max_pixels) for pair in group]
+        for shot, window in parts
+        for group in chunks_of(shot, stride, window)
+    ]
+    return groups, PairSet("held_back", held) if held else PairSet(FITTED, [pair for each in groups for pair in each])
 
 
 def chunks_of(shot: Shot, stride: int, window: Window, length: int = CHUNK_PAIRS) -> Iterator[list[ClipPair]]:
@@ -35,7 +50,7 @@ def chunks_of(shot: Shot, stride: int, window: Window, length: int = CHUNK_PAIRS
         yield [ClipPair(chunk, start, start + stride, window) for start in starts]
 
 
-def _hold_back_pairs(found: Scan, stride: int) -> tuple[list[list[ClipPair]], list[ClipPair]]:
+def _hold_back_pairs(found: Scan, stride: int) -> tuple[list[tuple[Shot, Window]], list[ClipPair]]:
     """Pairs spread over the footage. No pair that shares a frame with them is trained on."""
     everything = [(shot, start) for shot in found.shots for start in shot.starts]
     count = min(HELD_BACK, len(everything) // 10)
@@ -43,13 +58,12 @@ def _hold_back_pairs(found: Scan, stride: int) -> tuple[list[list[ClipPair]], li
     held = [_held(shot, start, stride, WHOLE) for shot, start in chosen]
     taken = {(shot.clip, start + step) for shot, start in chosen for step in (-stride, 0, stride)}
     rest = [replace(shot, starts=[at for at in shot.starts if (shot.clip, at) not in taken]) for shot in found.shots]
-    return [group for shot in rest for group in chunks_of(shot, stride, WHOLE)], held
+    return [(shot, WHOLE) for shot in rest], held
 
 
-def _hold_back_strips(found: Scan, stride: int) -> tuple[list[list[ClipPair]], list[ClipPair]]:
+def _hold_back_strips(found: Scan, stride: int) -> tuple[list[tuple[Shot, Window]], list[ClipPair]]:
     """One end of the longer side, the same throughout a clip, and the other end in the next clip."""
-    groups: list[list[ClipPair]] = []
-    held = []
+    parts, held = [], []
     clips: dict[Clip, list[Shot]] = defaultdict(list)
     for shot in found.shots:
         clips[shot.clip].append(shot)
@@ -59,9 +73,9 @@ def _hold_back_strips(found: Scan, stride: int) -> tuple[list[list[ClipPair]], l
         width = _strip_width([each for each in clips[shot.clip] if each.size == shot.size], bool(at_end))
         ends = (slice(width, length), slice(0, width)), (slice(0, length - width), slice(length - width, length))
         train, strip = (_along_longer(part, shot.size) for part in ends[at_end])
-        groups += chunks_of(shot, stride, train)
+        parts.append((shot, train))
         held += [_held(shot, start, stride, strip) for start in shot.starts]
-    return groups, list(PairSet("", held).spread(3 * HELD_BACK).pairs)  # type: ignore[arg-type]
+    return parts, list(PairSet("", held).spread(3 * HELD_BACK).pairs)  # type: ignore[arg-type]
 
 
 def _strip_width(shots: Sequence[Shot], at_end: bool) -> int:
@@ -79,15 +93,30 @@ def _along_longer(part: slice, size: Size) -> Window:
 
 
 def _held(shot: Shot, start: int, stride: int, window: Window) -> ClipPair:
-    """Of a large frame, a part that has data."""
     rng = keyed_rng(0, "held back", start)
+    window = _part(shot, window, (LARGEST_HELD, LARGEST_HELD), rng.uniform(0.25, 0.75, 2), rng)
+    return ClipPair(Chunk(shot.clip, (start, start + stride)), start, start + stride, window)
+
+
+def _limited(pair: ClipPair, shot: Shot, pixels: int | None) -> ClipPair:
+    """With a part of its frames, if they have more pixels than that. Parts at an edge are as likely as others."""
+    height, width = (len(range(length)[part]) for part, length in zip(pair.window, shot.size, strict=True))
+    if not pixels or height * width <= pixels:
+        return pair
+    height = min(height, max(math.isqrt(int(pixels / ASPECT)), pixels // width))
+    rng = keyed_rng(0, f"part of {storage.name(shot.clip.url)!a}", pair.first)
+    places = rng.uniform(-0.25, 1.25, 2).clip(0, 1)
+    return replace(pair, window=_part(shot, pair.window, (height, pixels // height), places, rng))
+
+
+def _part(shot: Shot, window: Window, size: Size, places: np.ndarray, rng: np.random.Generator) -> Window:
+    """At most `size` of a window: at those shares of the way along its sides or, if some has no data, where it has."""
     spans = [range(length)[part] for part, length in zip(window, shot.size, strict=True)]
-    room = np.array([max(len(span) - LARGEST_HELD, 0) for span in spans])
-    corner, offset = np.array([span.start for span in spans]), np.rint(rng.uniform(0.25, 0.75, 2) * room)
+    room = np.maximum(np.array(list(map(len, spans))) - size, 0)
+    corner, offset = np.array([span.start for span in spans]), np.rint(places * room)
     if shot.cover is not None:
         points = (np.argwhere(shot.cover) + 0.5) * shot.size / shot.cover.shape - corner
         if len(points := points[((points >= 0) & (points < list(map(len, spans)))).all(axis=1)]):
-            offset = np.rint(rng.choice(points) - LARGEST_HELD / 2).clip(0, room)
-    y, x = (span[int(at) :][:LARGEST_HELD] for span, at in zip(spans, offset, strict=True))
-    window = slice(y.start, y.stop), slice(x.start, x.stop)
-    return ClipPair(Chunk(shot.clip, (start, start + stride)), start, start + stride, window)
+            offset = np.rint(rng.choice(points) - np.divide(size, 2)).clip(0, room)
+    y, x = (span[int(at) :][:side] for span, at, side in zip(spans, offset, size, strict=True))
+    return slice(y.start, y.stop), slice(x.start, x.stop)

@@ -36,10 +36,11 @@ class TacitConfig(ModelConfig):
     passes: Passes = 2  # of the matcher, at each level but the finest
     test_passes: Passes = 4  # the same outside training
     all_sweeps: bool = False  # training makes as many variational sweeps as the default preset
+    as_tested: bool = False  # training runs the whole default preset, with its passes too
     second_hypothesis: bool = False  # and a network that fuses the two; the first generation has neither
     smoother: bool = False
 
-    free_keys: ClassVar = ("passes", "test_passes", "all_sweeps")
+    free_keys: ClassVar = ("passes", "test_passes", "all_sweeps", "as_tested")
     inherited_keys: ClassVar = ("generation",)
     optional_parts: ClassVar = {"second_hypothesis": "judge.", "smoother": "smoother."}
 
@@ -58,6 +59,8 @@ class Tacit(nn.Module):
         # Weights files name their tensors after these, so the refiner and the fusion keep their released names.
         self.matcher, self.polisher, self.judge, self.smoother = self.make_parts(config)
         self.training_preset = PRESETS["default"]._replace(passes=(1,), last=1) if config.all_sweeps else Preset()
+        if config.as_tested:
+            self.training_preset = PRESETS["default"]
         self.use_preset("default")
 
     @staticmethod
@@ -99,7 +102,8 @@ class Tacit(nn.Module):
 
     def _match(self, pyramid: list[Tensor], wanted: int, preset: Preset) -> tuple[list[Tensor], Tensor]:
         """The result of each pass, the last one first, and the state that it left."""
-        depths, usual = len(pyramid) - 1, self.config.passes if self.training else self.config.test_passes
+        config, depths = self.config, len(pyramid) - 1
+        usual = config.passes if self.training and not config.as_tested else config.test_passes
         passes = [*preset.passes[: max(depths - 1, 1)], *[usual] * depths]
         turns = [(depth, turn) for depth in reversed(range(depths)) for turn in range(passes[depth])]
         batch, _, *size = pyramid[-1].shape

@@ -15,6 +15,7 @@ from tacitflow.config.stages import Config, Phase, plan_phases, skipping_set
 from tacitflow.datasets.loading.batches import Draws
 from tacitflow.datasets.sets import Data, PairSet, get_dataset, segmenter_kind, with_segments
 from tacitflow.formats.frames import Size
+from tacitflow.methods.method import Method
 from tacitflow.methods.selection import StageMethods
 from tacitflow.models.network import get_model
 from tacitflow.models.weights import Weights, read_weights
@@ -56,6 +57,14 @@ class Job:
     def read_cache(self) -> ReadCache:
         data, run = self.config.data, f"{self.folder.url} {self.started}"
         return ReadCache(data.cache_dir, int(data.cache_gb * 1e9), run, self.config.train.store_timeout)
+
+    @property
+    def judge(self) -> Method | None:
+        """The method whose labels pick the best weights, for want of ground truth. It needs trained weights."""
+        if self.validation[0].labelled or not self.config.train.pretrained_model:
+            return None
+        labellers = StageMethods(plan_phases(self.config)[0].config).labellers
+        return next((method for method in labellers if method.judges), None)
 
     def draws(self, phase: Phase) -> Draws:
         each, size = self.train_sets[phase.train_set], self.frame_sizes[phase.train_set]

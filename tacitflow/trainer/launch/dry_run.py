@@ -10,9 +10,8 @@ from tempfile import TemporaryDirectory
 import torch
 
 from tacitflow.datasets.loading.batches import Batch
-from tacitflow.inference.estimator import estimator_of
 from tacitflow.trainer.jobs.job import Job
-from tacitflow.trainer.labelling import label_pairs
+from tacitflow.trainer.labelling import Labelling, wanted_labels
 from tacitflow.trainer.learner import Learner
 from tacitflow.trainer.logs.overview import phase_label, show_overview, show_peaks
 from tacitflow.utils.devices import peak_bytes
@@ -60,10 +59,11 @@ def _first_batch(job: Job, learner: Learner, step: range, ranks: Ranks) -> Batch
     with TemporaryDirectory() as folder:
         draws, start = replace(job.draws(learner.phase), labels=folder), time.perf_counter()
         for method in learner.trainer.stage_methods.labellers:
-            estimator, pairs = estimator_of(learner.weights(), ranks.device), job.train_sets[draws.phase.train_set]
-            labelled = sum(1 for _ in label_pairs(method, estimator, pairs, draws, step, Ranks(ranks.device)))
+            pairs, urls = job.train_sets[draws.phase.train_set], wanted_labels(draws, step, None)
+            labelled = sum(1 for _ in Labelling(method, pairs, Ranks(ranks.device), urls).run(learner.weights()))
+            share = "within" if method.label_budget and job.config.train.minutes else "on top of"
             log.info(
-                "Labelling takes %.3g s a pair, on top of the length below.", (time.perf_counter() - start) / labelled
+                "Labelling takes %.3g s a pair, %s the length below.", (time.perf_counter() - start) / labelled, share
             )
         with closing(draws.batches(step, ranks)) as batches:
             return next(batches)

@@ -87,7 +87,7 @@ class Reporter:
             for pictures in _pictures(estimate, each, 1):
                 self.records.pictures(step, f"val/{each.name}", pictures)
         self.records.metrics(step, values)
-        self.last_score = scores[0].headline
+        self.last_score = scores[0].criterion
 
     def save(self, checkpoint: Checkpoint, recent: int) -> None:
         self.records.upload()  # so that no checkpoint is ahead of the records
@@ -104,7 +104,8 @@ class Reporter:
         figures.append(f"{self.last_score:.4g} after")
         if state.best_score is not None:
             figures.append(f"best {state.best_score:.4g} at step {state.best_step}")
-        log.info("%s on %s: %s", "EPE" if scored.labelled else "Misfit", scored.name, ", ".join(figures))
+        measure = "EPE" if scored.labelled else "Teacher gap" if self.job.judge else "Misfit"
+        log.info("%s on %s: %s", measure, scored.name, ", ".join(figures))
         if state.best_step == 0:
             log.warning("Training did not improve on the starting weights, so best.safetensors holds those.")
         if uploads.wait() and (rows := _pictures(load(folder.url, device=self.ranks.device), scored, PREVIEW_PAIRS)):

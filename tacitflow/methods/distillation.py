@@ -1,0 +1,115 @@
+"""Distillation: a teacher spends several passes on each pair, once, and the network learns its flow from crops.
+
+The teacher is a network run on several views of the whole pair, with a choice among them by evidence. The student sees
+less than it did: one pass, on a crop, and at a smaller scale.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from pydantic import NonNegativeFloat as Weight
+from torch import Tensor
+
+from tacitflow.augment.views import View
+from tacitflow.config.schema import MethodConfig, Need
+from tacitflow.datasets.pairs import Pair
+from tacitflow.datasets.sets import PairSet
+from tacitflow.footage.no_data import has_data, is_whole
+from tacitflow.formats.frames import Size, to_array, to_tensor
+from tacitflow.inference.estimator import estimator_of, one_way
+from tacitflow.inference.evaluate import on_pair
+from tacitflow.inference.no_data import around_no_data
+from tacitflow.inference.views import flow_over_views
+from tacitflow.losses.self_teaching import every_estimate_term
+from tacitflow.methods.method import LabelBudget, Method, PairFlows, register_method
+from tacitflow.methods.step import Step, Terms
+from tacitflow.models.network import Flows
+from tacitflow.models.tacit import Tacit
+from tacitflow.models.weights import read_weights
+from tacitflow.utils.errors import InputError
+
+ANSWER_WEIGHT = 2.0
+
+
+class DistillationConfig(MethodConfig):
+    weight: Weight = 1.0
+    teacher: str | None = None  # weights whose views are taken, in place of the model's own
+    samples_per_label: PositiveInt = 50
+    time_share: Annotated[float, Field(gt=0, le=0.9)] = 0.3  # of train.minutes, at most, for labelling
+
+
+@register_method("distillation", DistillationConfig)
+class Distillation(Method):
+    config: DistillationConfig
+
+    exclusive = True
+    judges = True
+
+    @property
+    def active(self) -> bool:
+        return self.config.weight > 0
+
+    @property
+    def needs(self) -> set[Need]:
+        return {"labels"}
+
+    @property
+    def label_budget(self) -> LabelBudget:
+        return LabelBudget(self.config.samples_per_label, self.config.time_share)
+
+    def check(self, frame_size: Size) -> None:
+        if (read_weights(self.config.teacher).config if self.config.teacher else self.stage.model).needs_segments:
+            raise InputError(
+                "A model that needs segments cannot be run on the views of distillation; "
+                "name another in methods.distillation.teacher, such as builtin."
+            )
+
+    def labeller(self, pairs: PairSet, flows_of: PairFlows, device: torch.device) -> Callable[[Pair], np.ndarray]:
+        teacher = estimator_of(read_weights(self.config.teacher) if self.config.teacher else flows_of.weights, device)
+        if isinstance(teacher.module.network, Tacit):
+            teacher.module.network.use_preset("best")
+
+        def on_device(*images: np.ndarray) -> list[Tensor]:
+            return [to_tensor(image)[None].to(device) for image in images]
+
+        @torch.no_grad()
+        def label(pair: Pair) -> np.ndarray:
+            frames = pair.frames()
+            own = [one_way(on_pair(flows_of.estimator, pairs, pair, frames), *frames)] if self.config.teacher else []
+            first, second = on_device(*_completed(teacher, frames))
+            flow = to_array(flow_over_views(teacher.module, first, second, on_device(*own))[0])
+            return np.where(has_data(frames[0])[..., None] & has_data(frames[1]).any(), flow, np.nan)
+
+        return label
+
+    def terms(self, step: Step) -> Terms:
+        assert step.batch.labels is not None
+        (first, second), (labels, known) = step.pair, step.batch.labels.split((2, 1), dim=1)
+        view = View(first, second, labels, known, step.batch.segments)
+        return {"distillation": self.config.weight * step.teach(view, _distance)}
+
+    def after_pass(self, step: Step, answer: Flows, view: View) -> None:
+        """Its only pass is the step's first."""
+        step.flows, step.visible, step.scored = answer, view.visible, view.visible
+
+
+def _distance(estimates: Sequence[Tensor], target: Tensor, known: Tensor) -> Tensor:
+    return every_estimate_term(estimates, target, known, ANSWER_WEIGHT)
+
+
+def _completed(
+    estimate: Callable[[np.ndarray, np.ndarray], np.ndarray], frames: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    """The frames with their pixels without data filled in as for a prediction, so that all views share that work."""
+    last = list(frames)
+
+    def fields(*whole: np.ndarray) -> list[np.ndarray]:
+        last[:] = whole
+        return [one_way(estimate, *whole)]
+
+    if not is_whole(*frames):
+        around_no_data(fields, frames[0], frames[1], both_ways=False)
+    return last
