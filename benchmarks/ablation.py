@@ -7,7 +7,7 @@ import statistics
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from fitting import write_clips
+from fitting_cases import write_clips
 from scoring import real_pairs, show_score
 
 from tacitflow import load

@@ -2,79 +2,74 @@
 
 import argparse
 import json
+import statistics
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import particles
-import tifffile
 import torch
-from scoring import Labelled, real_pairs, show_score
+from fitting_cases import CASES, Groups
+from scoring import errors, show_score
 
 from tacitflow import load
 from tacitflow.cli import main as tacitflow
-from tacitflow.footage.planes import Planes
-from tacitflow.footage.search.finding import find_clips
-from tacitflow.formats.frames import write_picture
-from tacitflow.inference.estimator import FlowEstimator
-from tacitflow.inference.pictures import to_bytes
+from tacitflow.inference.estimator import estimator_of
 from tacitflow.trainer.run.checkpoints import read_checkpoint
 from tacitflow.trainer.run.folder import RunFolder
 
-PARTICLE_FRAMES = 40
+MEASURES = ("teacher_gap", "misfit")
 
 
-def particle_footage(folder: Path, noisy: bool) -> dict[str, list[Labelled]]:
-    """A stack to fit, and pairs of other particles in the same flow to score."""
-    scored = str(folder / ".scored.tif")
-    for seed, path in enumerate((str(folder / "particles.tif"), scored)):
-        tifffile.imwrite(path, particles.frames(PARTICLE_FRAMES, noisy, seed))
-    (clip,), flow = find_clips([scored], Planes()), particles.true_flow()
-    return {"particles": [(one.clip(0, 1), two.clip(0, 1), flow) for one, two in clip.pairs(clip.starts(1)[::5], 1)]}
+def show_ranking(run: Path, groups: Groups) -> None:
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    logged = {line["step"]: {key.split("/")[-1]: line[key] for key in line} for line in lines if "loss" not in line}
+    folder, scores = RunFolder(str(run)), {}
+    for step in sorted(logged.keys() & folder.checkpoint_steps()):
+        estimate = estimator_of(read_checkpoint(folder.checkpoint_url(step)).result, torch.device("cpu"))
+        figures = ", ".join(f"{name} {logged[step][name]:.4f}" for name in MEASURES if name in logged[step])
+        scores[step] = show_score(f"step {step}, {figures}", estimate, groups)
+    for name in (name for name in MEASURES if name in logged[0]):
+        ranks = [np.argsort(np.argsort(each)) for each in ([logged[step][name] for step in scores], [*scores.values()])]
+        correlation = np.corrcoef(ranks[0], ranks[1])[0, 1]
+        print(f"Spearman's rank correlation of {name} and the score, over {len(scores)} weights: {correlation:.2f}")
 
 
-def write_clips(folder: Path, groups: dict[str, list[Labelled]]) -> None:
-    for name, pairs in groups.items():
-        for number, pair in enumerate(pairs):
-            for place in (0, 1):
-                write_picture(str(folder / f"{name}_{number}/{place}.png"), to_bytes(pair[place]))
-
-
-def show_ranking(run: Path, groups: dict[str, list[Labelled]]) -> None:
-    lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    misfits = {line["step"]: line[key] for line in lines for key in line if key.endswith("/misfit")}
-    misfits = {step: misfits[step] for step in RunFolder(str(run)).checkpoint_steps() if step in misfits}
-    scores = []
-    for step, misfit in misfits.items():
-        checkpoint = read_checkpoint(RunFolder(str(run)).checkpoint_url(step))
-        estimate = FlowEstimator(checkpoint.result.build().eval(), torch.device("cpu"))
-        scores.append(show_score(f"step {step}, misfit {misfit:.4f}", estimate, groups))
-    ranks = [np.argsort(np.argsort(values)) for values in (list(misfits.values()), scores)]
-    print(f"Spearman's rank correlation of misfit and score: {np.corrcoef(ranks[0], ranks[1])[0, 1]:.2f}")
+def show_gain(run: Path, groups: Groups) -> float:
+    """Gives the score."""
+    weights = {"before": run / "first.safetensors", "after": run}
+    found = {
+        label: {name: errors(load(url), pairs) for name, pairs in groups.items()} for label, url in weights.items()
+    }
+    before, after = (show_score(label, own, groups) for label, own in found.items())
+    ratios = np.concatenate([found["after"][name] / found["before"][name] for name in groups])
+    print(f"{1 - after / before:.1%} less error; the worst pair has {ratios.max():.1%} of its error before", flush=True)
+    return after
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags, such as --minutes, go to fit.")
-    parser.add_argument("case", choices=("real", "particles", "noisy-particles"))
-    parser.add_argument("--data", default="data", help="for real: the data sets to score on")
-    parser.add_argument("--footage", help="for real: what to fit (default: the scored frames, without their flow)")
+    parser.add_argument("case", choices=CASES)
+    parser.add_argument("--data", type=Path, default=Path("data"), help="the data sets or, for piv, its files")
+    parser.add_argument("--footage", help="what to fit, in place of the case's frames")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--ranking", action="store_true", help="score every validated checkpoint too")
-    parser.add_argument("--run-dir", type=Path, help="keep the run here")
+    parser.add_argument("--out", type=Path, help="keep the frames and the runs here; work that is found there goes on")
     options, rest = parser.parse_known_args()
 
     with tempfile.TemporaryDirectory() as temporary:
-        frames, run = Path(temporary, "frames"), options.run_dir or Path(temporary, "run")
-        frames.mkdir()
-        if options.case == "real":
-            write_clips(frames, groups := real_pairs(options.data))
-        else:
-            groups = particle_footage(frames, noisy=options.case != "particles")
-        keep = ("--set", "train.keep_checkpoints=1000")
-        tacitflow(["fit", options.footage or str(frames), "--run-dir", str(run), *keep, *rest])
-        if options.ranking:
-            show_ranking(run, groups)
-        before = show_score("before", load(run / "first.safetensors"), groups)
-        print(f"{1 - show_score('after', load(run), groups) / before:.1%} less error")
+        out, scores = options.out or Path(temporary), []
+        (frames := out / "frames").mkdir(parents=True, exist_ok=True)
+        groups = CASES[options.case](frames, options.data)
+        if not any(groups.values()):
+            parser.error(f"{options.data} holds no pair with ground truth for the case {options.case}")
+        for seed in options.seeds:
+            run = out / f"seed_{seed}"
+            flags = ("--run-dir", str(run), "--seed", str(seed), "--set", "train.keep_checkpoints=1000")
+            tacitflow(["fit", options.footage or str(frames), *flags, *rest])
+            if options.ranking:
+                show_ranking(run, groups)
+            scores.append(show_gain(run, groups))
+        print(f"score {statistics.mean(scores):.3f}, from {min(scores):.3f} to {max(scores):.3f}")
 
 
 if __name__ == "__main__":

@@ -54,8 +54,10 @@ def errors(estimate: Estimate, pairs: Sequence[Labelled]) -> np.ndarray:
     return np.array([np.nanmean(np.linalg.norm(estimate(one, two) - flow, axis=-1)) for one, two, flow in pairs])
 
 
-def show_score(label: str, estimate: Estimate, groups: dict[str, list[Labelled]]) -> float:
-    ours, theirs = ([errors(each, pairs) for pairs in groups.values()] for each in (estimate, dis_flow))
+def show_score(label: str, estimate: Estimate | dict[str, np.ndarray], groups: dict[str, list[Labelled]]) -> float:
+    """In place of an estimator, it takes each group's errors."""
+    ours = [errors(estimate, pairs) if callable(estimate) else estimate[name] for name, pairs in groups.items()]
+    theirs = [errors(dis_flow, pairs) for pairs in groups.values()]
     score = float(np.exp(np.log(np.concatenate(ours) / np.concatenate(theirs)).mean()))
     rows = zip(groups, ours, theirs, strict=True)
     sets = (f"{name} {own.mean():.3f} (DIS {dis.mean():.3f})" for name, own, dis in rows)

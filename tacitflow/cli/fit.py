@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 MOST_VALIDATIONS = 5  # in a run that is counted in steps
 DISTILLING, PHOTOMETRIC, FROM_SCRATCH = "fit_distillation", "fit", "fit_from_scratch"  # the configs
+PHOTOMETRIC_KEYS = re.compile(r"loss\..*|methods\.(?!distillation$).*|data\.(segments|scenes_share)|train\.stage\d+")
 PAIRS_A_MINUTE = 200  # of long footage that are looked at, and never fewer than the config's
 
 
@@ -52,7 +53,8 @@ def run(arguments: Sequence[str]) -> None:
             more["layers"] += _model_layers(options.model or BUILT_IN, distils=more["config"] == DISTILLING)
     device = pick_device(options.device)
     if folder := launch(request_from(options, ["fit", *arguments], **more), device, options.nproc, options.plugin):
-        write_report([folder], storage.join(folder, REPORT), device)
+        if verdict := write_report([folder], storage.join(folder, REPORT), device)[0].verdict:
+            log.info("%s", verdict)
         log.info("Report: %s", storage.join(folder, REPORT))
         print(folder)
 
@@ -61,10 +63,14 @@ def _recipe(options: argparse.Namespace) -> str:
     """Segments, and the keys of losses and of other methods, mean something only to the photometric recipe."""
     if options.from_scratch:
         return FROM_SCRATCH
-    settings = flatten(translated(list(map(option_layer, options.settings))))
-    methods = settings.get("methods")
-    named = {"loss"} & settings.keys() | (methods.keys() - {"distillation"} if isinstance(methods, dict) else set())
+    keys = (f"{name}.{key}" for name, part in _sections(options.settings).items() for key in part)
+    named = any(map(PHOTOMETRIC_KEYS.fullmatch, keys))
     return PHOTOMETRIC if options.photometric or options.segments or named else DISTILLING
+
+
+def _sections(settings: Sequence[str]) -> dict[str, dict[str, Any]]:
+    values = flatten(translated(list(map(option_layer, settings))))
+    return {name: part for name, part in values.items() if isinstance(part, dict)}
 
 
 def _flag_layers(options: argparse.Namespace) -> list[Layer]:

@@ -13,8 +13,10 @@ from tacitflow.config.checking import check_config
 from tacitflow.datasets.clip_pairs import ClipPair
 from tacitflow.datasets.pairs import FilePair, listed
 from tacitflow.datasets.sets import PairSet, get_dataset, with_segments
+from tacitflow.datasets.sources.held_back import FITTED
 from tacitflow.inference.estimator import load
 from tacitflow.inference.report import Run, render
+from tacitflow.inference.verdict import verdict
 from tacitflow.storage.clashes import check_outputs
 from tacitflow.trainer.jobs.preflight import usable_validation
 from tacitflow.trainer.jobs.published import published_figures
@@ -44,7 +46,7 @@ def run(arguments: Sequence[str]) -> None:
     print(out)
 
 
-def write_report(urls: Sequence[str], out: str, device: torch.device) -> None:
+def write_report(urls: Sequence[str], out: str, device: torch.device) -> list[Run]:
     folders = [RunFolder(storage.absolute(url)) for url in urls]
     if stranger := next((folder for folder in folders if not folder.holds_a_run()), None):
         raise InputError(f"{stranger.url} is not a run folder.")
@@ -57,6 +59,7 @@ def write_report(urls: Sequence[str], out: str, device: torch.device) -> None:
         log.warning("%s", notes[0])
     check_outputs([out], frames)
     storage.write(out, render(runs, pairs, notes, device).encode(errors="replace"))
+    return runs
 
 
 def _read_run(folder: RunFolder, device: torch.device) -> Run:
@@ -68,7 +71,14 @@ def _read_run(folder: RunFolder, device: torch.device) -> Run:
         raise InputError(f"{folder.path(METRICS)} is damaged: it must hold one JSON object a line.") from error
     first = load(folder.path(FIRST), device=device) if storage.is_file(folder.path(FIRST)) else None
     command, published = folder.record().get("command", []), published_figures(folder, config, lines)
-    return Run(storage.name(folder.url), command, config, lines, first, load(folder.url, device=device), published)
+    what, trained_on = (
+        "The fit" if config.data.type == "footage" else "Training",
+        any(f"val/{FITTED}/misfit" in line for line in lines),
+    )
+    said = verdict(lines, what, trained_on) if config.train.pretrained_model else None
+    return Run(
+        storage.name(folder.url), command, config, lines, first, load(folder.url, device=device), published, said
+    )
 
 
 def _scored_pairs(run: Run) -> tuple[PairSet, list[str], Iterable[str]]:

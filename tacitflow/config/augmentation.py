@@ -35,6 +35,4 @@ class GeometryConfig(Section):
             raise ValueError("crop is on, so para_crop must give its size")
         if self.scale and self.scale[0] > self.scale[1]:
             raise ValueError("scale must be [low, high]")
-        if self.shrinks and (self.scale or not self.crop):
-            raise ValueError("shrinks needs crop, and takes the place of scale")
         return self

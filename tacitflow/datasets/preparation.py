@@ -67,14 +67,11 @@ def prepare_pair(
 ) -> Prepared:
     """With `uncropped`, the frames keep a margin. A pair with a `label`, which is its flow, is never swapped."""
     changes, labelled = config.data_aug, label is not None
-    if changes.shrinks and not (config.train_shape or uncropped):
-        prepared = _shrunk(pair, changes, rng, label)
-    elif (
-        isinstance(pair, SelfCropping)
-        and config.crop
-        and not (config.train_shape or changes.scale or uncropped or labelled)
-    ):
-        prepared = pair.crops(config.crop, rng)
+    crop = None if config.train_shape or changes.scale or uncropped else config.crop  # unless whole frames are needed
+    if crop and changes.shrinks:
+        prepared = _shrunk(pair, crop, changes.shrinks, rng, label)
+    elif crop and isinstance(pair, SelfCropping) and not labelled:
+        prepared = pair.crops(crop, rng)
     else:
         prepared = _resized_and_cropped(pair, config, rng, REACH * uncropped, label)
     if changes.hflip and rng.random() < 0.5:
@@ -96,11 +93,11 @@ def _frames(pair: Pair, label: np.ndarray | None) -> tuple[np.ndarray, np.ndarra
     return frames
 
 
-def _shrunk(pair: Pair, config: GeometryConfig, rng: np.random.Generator, label: np.ndarray | None) -> Prepared:
-    assert config.para_crop
-    assert config.shrinks
+def _shrunk(
+    pair: Pair, crop: Size, shrinks: Sequence[float], rng: np.random.Generator, label: np.ndarray | None
+) -> Prepared:
     frames = _frames(pair, label)
-    view = shrunk_window(frames, config.para_crop, config.shrinks, rng)
+    view = shrunk_window(frames, crop, shrinks, rng)
     crops, carried = list(map(view.picture, frames)), None if label is None else view.flow(label)
     return Prepared(crops, view.places(0), view.places(1), frames[0].shape[:2], label=carried)
 

@@ -54,6 +54,7 @@ class Run:
     before: Estimate | None
     after: Estimate
     published: Published | None = None
+    verdict: str | None = None
 
 
 class _Row(NamedTuple):
@@ -81,7 +82,7 @@ def _described(run: Run, label: str) -> dict[str, Any]:
     steps = max((line.get("step", 0) for line in run.lines), default=0)
     command = shlex.join(["tacitflow", *map(str, run.command[1:])])
     described = {"label": label, "name": run.name, "model": run.config.model.type, "steps": steps, "command": command}
-    return described | {"published": run.published, "total_steps": run.config.total_steps}
+    return described | {"published": run.published, "verdict": run.verdict, "total_steps": run.config.total_steps}
 
 
 def _comparison(methods: Mapping[str, Estimate], ours: str, pairs: PairSet, device: torch.device) -> dict[str, Any]:
