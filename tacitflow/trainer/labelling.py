@@ -46,15 +46,13 @@ class Labelling:
     def _folder(self) -> str:
         return storage.parent(next(iter(self.urls.values())))
 
-    def run(self, weights: Weights) -> Generator[None, None, None]:
+    def run(self, weights: Weights, may_stop: bool = False) -> Generator[None, None, None]:
         """Yields after each pair, as often on every rank. Pairs that have their labels are passed over."""
         ranks, name, done = self.ranks, self.method.name, set(self.done())
         if not (places := [place for place in self.urls if place not in done]):
             return
-        most = "up to " * bool(self.method.label_budget and self.method.stage.train.minutes)
-        log.info(
-            "Labelling %s pairs of %s for %s, in %s.", f"{most}{len(places):,}", self.pairs.name, name, self._folder()
-        )
+        count = f"{'up to ' * may_stop}{len(places):,}"
+        log.info("Labelling %s pairs of %s for %s, in %s.", count, self.pairs.name, name, self._folder())
         label = self.method.labeller(self.pairs, PairFlows(weights, self.pairs, ranks.device), ranks.device)
         turns = range(ranks.rank, len(places) + -len(places) % ranks.count, ranks.count)
         with Meter("labelling", "pairs", len(turns), shown=ranks.leads) as meter:

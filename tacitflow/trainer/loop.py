@@ -164,7 +164,7 @@ class _Run:
 
     def label(self, labelling: Labelling, weights: Weights, seconds: float = math.inf) -> None:
         end = time.monotonic() + seconds
-        with closing(labelling.run(weights)) as turns:
+        with closing(labelling.run(weights, may_stop=seconds < math.inf)) as turns:
             for _ in turns:
                 if asked := self.stop_signal():
                     self.interrupt(asked, "with the labels so far saved")
