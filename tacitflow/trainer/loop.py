@@ -93,6 +93,8 @@ class _Run:
         draws, steps = self.job.draws(phase), range(state.step, phase.steps.stop)
         for method in self.learner.trainer.stage_methods.labellers:
             draws = self.label_stage(method, draws, steps)
+            if train.minutes:  # so that no validation falls due at once; there is always time for a step
+                state.seconds = min(self.ranks.broadcast(time.monotonic() - self.started), 59.9 * train.minutes)
 
         with closing(draws.batches(steps, self.ranks)) as batches:
             asked = time.monotonic()
