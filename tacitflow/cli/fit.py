@@ -107,4 +107,5 @@ def _model_layers(model: str, distils: bool) -> list[Layer]:
         settings["train.lr_scheduler.params.max_lr"] = 1e-4  # larger networks are trained at lower rates
         if distils:
             settings |= {"methods.distillation.teacher": BUILT_IN, "train.valid_size": 1}
+            settings["data.data_aug.para_crop"] = [128, 256]  # their steps are slow
     return [keyed_layer(weights.source, settings)]

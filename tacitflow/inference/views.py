@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tacitflow.inference.extrapolation import NEAR, NEAR_SHARE
 from tacitflow.ops.distances.ncc import ncc_distance
 from tacitflow.ops.image.filters import local_mean
 from tacitflow.ops.image.warp import lands_inside, pixel_grid, to_unit_square
@@ -20,7 +21,6 @@ PairFlow = Callable[[Tensor, Tensor], Tensor]
 ACROSS, DOWN = 3, 2  # the axes to flip along
 ZOOM, ALIGNED_ZOOM = 2.0, 1.4
 MATCH_SPACING, MATCH_TOLERANCE = 8, 8.0  # px, for the homography
-NEAR, NEAR_SHARE = 3.0, 0.5  # px, and of the speed: how far the aligned view may stray from the plain one
 
 # The weights of a candidate's cost, whose softmin mixes the candidates.
 MISMATCH, ROUGHNESS, LEAVING, NARROW_SIGHT = 270.0, 3.0, 5.0, 10.0

@@ -21,6 +21,7 @@ from tacitflow.footage.no_data import has_data, is_whole
 from tacitflow.formats.frames import Size, to_array, to_tensor
 from tacitflow.inference.estimator import estimator_of, one_way
 from tacitflow.inference.evaluate import on_pair
+from tacitflow.inference.extrapolation import extrapolated
 from tacitflow.inference.no_data import around_no_data
 from tacitflow.inference.views import flow_over_views
 from tacitflow.losses.self_teaching import every_estimate_term
@@ -81,7 +82,7 @@ class Distillation(Method):
             own = [one_way(on_pair(flows_of.estimator, pairs, pair, frames), *frames)] if self.config.teacher else []
             first, second = on_device(*_completed(teacher, frames))
             flow = to_array(flow_over_views(teacher.module, first, second, on_device(*own))[0])
-            return np.where(has_data(frames[0])[..., None] & has_data(frames[1]).any(), flow, np.nan)
+            return extrapolated(np.where(has_data(frames[0])[..., None] & has_data(frames[1]).any(), flow, np.nan))
 
         return label
 

@@ -6,6 +6,7 @@ import torch
 
 from tacitflow import load
 from tacitflow.formats.frames import to_tensor
+from tacitflow.inference.extrapolation import extrapolated
 from tacitflow.inference.views import (
     ACROSS,
     DOWN,
@@ -62,6 +63,16 @@ def test_the_dominant_homography_is_not_drawn_off_by_an_object():
     flow[..., 20:50, 30:70] = 25
     torch.testing.assert_close(dominant_homography(flow), TURN, rtol=0, atol=1e-3)
     assert dominant_homography(flow * torch.nan) is None
+
+
+def test_pixels_that_leave_follow_the_plane_beside_them_and_nothing_else_changes():
+    grid = np.indices((200, 300), np.float32)[::-1].transpose(1, 2, 0)
+    truth = 0.2 * (grid - np.float32([150, 0]))
+    leaves = ((grid + truth < 0) | (grid + truth > (299, 199))).any(axis=-1, keepdims=True)
+    flow = np.where(leaves, 1.2 * truth, truth)
+    assert np.abs(extrapolated(flow) - truth).max() < 0.01
+    rough = flow + np.random.default_rng(0).normal(0, 3, flow.shape).astype(np.float32)
+    assert np.array_equal(extrapolated(rough), rough)
 
 
 def test_the_views_together_beat_one_pass(network):
