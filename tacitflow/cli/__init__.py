@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import cv2
 import torch
 
-from tacitflow.cli import evaluate, export, fit, predict, report, segment, submit, train
+from tacitflow.cli import evaluate, export, fit, predict, report, segment, submit, track, train
 from tacitflow.utils.console import show_log
 from tacitflow.utils.errors import CommandError, InputError, Interrupted, suggest
 
 COMMANDS = {
     command.__name__.rpartition(".")[2]: command.run
-    for command in (train, fit, predict, evaluate, report, export, submit, segment)
+    for command in (train, fit, predict, track, evaluate, report, export, submit, segment)
 }
 OUT_OF_MEMORY = (
     "There is not enough memory for frames of this size; crop them, scale them down, or train with a smaller batch."

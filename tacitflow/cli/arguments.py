@@ -65,7 +65,7 @@ class Parser(argparse.ArgumentParser):
         add("--pair-with", type=_named, metavar="PATTERN", help="the second frames, matched to the inputs' in order")
         add("--join", action="store_true", help="the inputs are one recording, split over files")
         add("--interleaved", type=_channels, metavar="N", help="the frames are N channels in turn; add --channel")
-        add("--channel", type=_index, metavar="C", help="the channel to use, counted from 0")
+        add("--channel", type=index, metavar="C", help="the channel to use, counted from 0")
         add("--z", type=_slice, metavar="Z", help="the z-slice to use, counted from 0, or max for their projection")
         add("--axes", type=_axes, help="a stack's axes, such as TYX or TCYX, if the file is unclear or wrong")
         add("--nodata", type=_number, metavar="VALUE", help="the value, or palette index, of pixels with no data")
@@ -160,7 +160,7 @@ def _number(text: str) -> float | None:
         raise argparse.ArgumentTypeError(f"it must be a number, such as -9999, not '{text}'") from None
 
 
-def _index(text: str) -> int:
+def index(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", text):
         raise argparse.ArgumentTypeError(f"it must be a whole number from 0 on, not '{text}'")
     return int(text)
@@ -179,7 +179,7 @@ def _named(text: str) -> str:
 
 
 def _slice(text: str) -> int | str:
-    return text if text == "max" else _index(text)
+    return text if text == "max" else index(text)
 
 
 def _axes(text: str) -> str:

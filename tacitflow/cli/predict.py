@@ -1,18 +1,23 @@
 """`tacitflow predict INPUT... -o OUT`: write flow."""
 
 import argparse
+import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from tacitflow import storage
-from tacitflow.cli.arguments import Parser, footage_from, model_from, positive, weights_from
+from tacitflow.cli.arguments import Parser, count, footage_from, index, model_from, positive, weights_from
+from tacitflow.inference.motion.fields import DERIVED, WINDOW
 from tacitflow.inference.predict.fingerprint import fingerprint_of
+from tacitflow.inference.predict.formats import FORMATS, names_a_file
 from tacitflow.inference.predict.options import Options
-from tacitflow.inference.predict.plan import FORMATS, make_plan, names_a_file
+from tacitflow.inference.predict.plan import make_plan
 from tacitflow.inference.predict.progress import Progress
 from tacitflow.inference.predict.stream import predict
+from tacitflow.models.weights import BUILT_IN
+from tacitflow.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +30,12 @@ def run(arguments: Sequence[str]) -> None:
     parser = Parser("predict", "Write the flow of two images, or of every pair of frames in some footage.")
     add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="two images; or videos, TIFF stacks, folders, patterns, URLs")
-    add("-o", "--out", required=True, help="a folder, or a file: .flo .npy .pfm .png .jpg .mp4 .mov .mkv .tif .csv")
+    add(
+        "-o",
+        "--out",
+        required=True,
+        help="a folder, or a file: .flo .npy .pfm .png .jpg .mp4 .mov .mkv .tif .csv .nc .txt",
+    )
     described = f"{', '.join(FORMATS)}; several with commas (default: by the file's name, or flo)"
     add("-f", "--format", action="extend", type=_formats, default=[], help=described)
     add("--backward", action="store_true", help="also the flow from the second frame to the first")
@@ -37,11 +47,20 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_model_flags()
     parser.add_footage_flags()
     add = parser.add_argument_group("measuring").add_argument
-    add("--pixel-size", type=_length, metavar="LENGTH", help="such as 0.65um; for the TIFF stack and the CSV")
+    add("--pixel-size", type=_length, metavar="LENGTH", help="such as 0.65um")
     described = "from one frame to the next, such as 200us or 0.5min; a bare number is seconds"
     add("--frame-interval", type=_seconds, metavar="TIME", help=described)
     add("--calibrated", action="store_true", help="take those two from each file, unless they are given")
+    described = f"also these fields, with commas: {', '.join(DERIVED)}"
+    add("--derive", action="extend", type=_derived, default=[], metavar="FIELDS", help=described)
+    add("--window", type=_window, metavar="PX", help=f"that the derived fields are fitted over (default: {WINDOW})")
+    add("--grid", type=count, metavar="N", help="average to a vector every N px; csv becomes a table of x, y, u, v")
+    add("--mean", action="store_true", help="the mean field over the recording, and its fluctuation")
+    add("--y-up", action="store_true", help="let y and v point up, which turns the sign of vorticity too")
+    add("--reference", type=index, metavar="N", help="each frame's displacement from frame N, counted from 0")
     given = parser.read(arguments)
+    if given.window and not given.derive:
+        parser.error("--window is for --derive")
 
     options = Options(
         stride=given.stride or 1,
@@ -52,6 +71,13 @@ def run(arguments: Sequence[str]) -> None:
         pixel_size=given.pixel_size,
         interval=given.frame_interval,
         calibrated=given.calibrated,
+        derive=[kind for kind in DERIVED if kind in given.derive],
+        window=given.window or WINDOW,
+        grid=given.grid,
+        mean=given.mean,
+        y_up=given.y_up,
+        reference=0 if given.reference is None and set(given.format) == {"aligned"} else given.reference,
+        provenance=_provenance(given),
     )
     estimator = model_from(given)
     footage = footage_from(given.inputs, given, one_file=names_a_file(given.out))
@@ -65,10 +91,40 @@ def run(arguments: Sequence[str]) -> None:
     print(storage.absolute(given.out))
 
 
+def _provenance(given: argparse.Namespace) -> dict[str, str]:
+    """It names no URL, as one may carry a signature."""
+    flags = {name: value for name, value in vars(given).items() if name not in NOT_COMPARED}
+    used = {name: value for name, value in flags.items() if value not in (None, []) and value is not False}
+    used |= {name: _last_part(url) for name in ("mask", "pair_with") if (url := getattr(given, name))}
+    return {
+        "source": f"tacitflow {__version__}",
+        "model": _last_part(given.model or BUILT_IN),
+        "options": json.dumps(used),
+    }
+
+
+def _last_part(url: str) -> str:
+    return storage.name(url.partition("?")[0].rstrip("/"))
+
+
+def _derived(text: str) -> list[str]:
+    return _listed(text.lower(), DERIVED)
+
+
+def _window(text: str) -> int:
+    if count(text) < 3 or int(text) % 2 == 0:
+        raise argparse.ArgumentTypeError(f"it must be an odd number of px from 3 on, not '{text}'")
+    return int(text)
+
+
 def _formats(text: str) -> list[str]:
-    names = [name.strip() for name in text.lower().replace("color", "colour").split(",")]
-    if unknown := [name for name in names if name not in FORMATS]:
-        raise argparse.ArgumentTypeError(f"'{unknown[0]}' is not one of {', '.join(FORMATS)}")
+    return _listed(text.lower().replace("color", "colour"), FORMATS)
+
+
+def _listed(text: str, choices: Collection[str]) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if unknown := [name for name in names if name not in choices]:
+        raise argparse.ArgumentTypeError(f"'{unknown[0]}' is not one of {', '.join(choices)}")
     return names
 
 

@@ -13,7 +13,7 @@ def run(arguments: Sequence[str]) -> None:
     parser = Parser(
         "",
         "Train an optical-flow network without labels. The last line printed is the run folder.",
-        "Other commands, each with its own --help: fit, predict, evaluate, report, export, submit, segment.",
+        "Other commands, each with its own --help: fit, predict, track, evaluate, report, export, submit, segment.",
     )
     add = parser.add_argument
     add("-c", "--config", help=f"a JSON file, or a shipped config's name (default: {DEFAULT_CONFIG})")

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from tacitflow.footage.intensity import Scale, blanked, find_scale
 from tacitflow.footage.masks import Masks
+from tacitflow.footage.planes import Planes
 from tacitflow.formats.frames import show_size
 from tacitflow.storage import Outage
 from tacitflow.utils.errors import InputError
@@ -22,6 +24,15 @@ class Calibration(NamedTuple):
     pixel_size: tuple[float, float] | None = None  # along x and y, in `unit`
     unit: str = "px"
     interval: float | None = None  # seconds from one frame to the next
+    z_step: float | None = None  # in `unit`
+
+
+class Stored(NamedTuple):
+    """All that a file holds of one time step."""
+
+    planes: np.ndarray  # Z x H x W x C
+    fill: float | None  # stands for no data
+    is_rgb: bool
 
 
 class Clip(ABC):
@@ -33,6 +44,7 @@ class Clip(ABC):
     seeks_slowly = False
     calibration = Calibration()
     masks: Masks | None = None
+    _planes = Planes()  # what `read` picks
     double_frames = False  # each run is one pair, and nothing says how much time lies between two runs
 
     @abstractmethod
@@ -124,6 +136,17 @@ class Clip(ABC):
                 yield one, two
             if place in wanted:
                 held[place] = frame
+
+    def scaled(self, places: Sequence[int]) -> Iterator[np.ndarray]:
+        """As those of `pairs`, but one by one, and each within its own mask."""
+        return (self.scale.apply(self.masked(*each)) for each in zip(places, self.read(places), strict=True))
+
+    def stored(self, places: Sequence[int]) -> Iterator[Stored]:
+        """As `read`, but with all the channels and z-slices, and with the fill value where there is no data."""
+        whole = copy(self)
+        whole._planes = Planes()
+        for frame in whole.read(places):
+            yield Stored(np.atleast_3d(frame)[None], self._planes.nodata, is_rgb=frame.shape[2:] == (3,))
 
     def check_sizes(self, place: int, frame: np.ndarray, other_place: int, other: np.ndarray) -> None:
         if frame.shape[:2] != other.shape[:2]:

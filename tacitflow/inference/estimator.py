@@ -1,20 +1,28 @@
 """A network as a function from two frames to their flow."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from tacitflow import storage
 from tacitflow.footage.no_data import filled
+from tacitflow.footage.search.keywords import AnyFootage, open_clip
 from tacitflow.formats.frames import Size, as_frames, resize_frame, to_array, to_tensor
+from tacitflow.inference.motion.batches import check_batches, is_batch, on_tensors, stacked, unit_range
+from tacitflow.inference.motion.following import displacements, frames_to_follow
+from tacitflow.inference.motion.pairs import Asked, Motion, motion_of
+from tacitflow.inference.motion.tracking import Tracks, check_points, tracked
 from tacitflow.inference.no_data import around_no_data
+from tacitflow.losses.occlusion import stays_in_view
 from tacitflow.models.network import Flows
 from tacitflow.models.tacit import PRESETS, Tacit
 from tacitflow.models.weights import BUILT_IN, Weights, read_weights
@@ -40,11 +48,19 @@ class FlowModule(nn.Module):
             raise InputError(
                 f"Frames must be N x 3 x H x W and alike, not {list(first.shape)} and {list(second.shape)}."
             )
-        own_size = (first.shape[2], first.shape[3])
-        frames = [frame.expand(-1, 3, -1, -1) for frame in (first, second)]
-        if self.size and self.size != own_size:
-            frames = [F.interpolate(frame, self.size, mode="bilinear") for frame in frames]
-        return resize_flow(self.flows(frames, segments).forward[0], own_size)
+        weight = next(self.network.parameters(), first.new_zeros(0, dtype=torch.float32))
+        if first.device != weight.device or second.device != weight.device:
+            raise InputError(
+                f"The frames are on {first.device} and {second.device}, but the model is on {weight.device}."
+            )
+        frames = [unit_range(frame, weight.dtype).expand(-1, 3, -1, -1) for frame in (first, second)]
+        flow = resize_flow(self.flows(self.resized(frames), segments).forward[0], (first.shape[2], first.shape[3]))
+        return flow.double() if first.dtype == torch.float64 else flow
+
+    def resized(self, frames: Sequence[Tensor]) -> Sequence[Tensor]:
+        if not self.size or self.size == frames[0].shape[2:]:
+            return frames
+        return [F.interpolate(frame, self.size, mode="bilinear") for frame in frames]
 
     def flows(self, frames: Sequence[Tensor], segments: Tensor | None, both_ways: bool = False) -> Flows:
         if not self.needs_segments:
@@ -56,10 +72,9 @@ class FlowModule(nn.Module):
 
 
 class FlowEstimator:
-    """Call it with two grey or RGB arrays of one size, to get H x W x 2 float32 flow in their pixels.
+    """Call it with two frames or two batches, to get their flow in pixels. `docs/python.md` describes it."""
 
-    NaN in a frame means no data. The flow is NaN where the first frame has none.
-    """
+    run_folder: str | None = None  # that its weights are from
 
     def __init__(
         self, network: nn.Module, device: torch.device, size: Size | None = None, segmenter: str | None = None
@@ -69,12 +84,84 @@ class FlowEstimator:
         self._given: Sequence[np.ndarray] = ()
 
     def __call__(
-        self, first: np.ndarray, second: np.ndarray, segments: Sequence[np.ndarray] | None = None
-    ) -> np.ndarray:
+        self,
+        first: Any,
+        second: Any,
+        segments: Sequence[np.ndarray] | None = None,
+        *,
+        backward: bool = False,
+        occlusion: bool = False,
+        uncertainty: bool = False,
+    ) -> Any:
+        """The flow or, if more is asked for, a named tuple of `flow`, `backward`, `occlusion` and `uncertainty`."""
+        asked = Asked(backward, occlusion, uncertainty)
+        if torch.is_tensor(first) and torch.is_tensor(second):
+            motion: Motion[Any] = on_tensors(partial(self._of_tensors, segments, asked), first, second)
+        else:
+            motion = self._of_arrays(np.asarray(first), np.asarray(second), segments, asked)
+        return motion if any(asked) else motion.flow
+
+    def sequence(
+        self,
+        footage: AnyFootage,
+        *,
+        reference: int | None = None,
+        backward: bool = False,
+        occlusion: bool = False,
+        uncertainty: bool = False,
+        **flags: Any,
+    ) -> Iterator[Any]:
+        """What a call gives, for each pair of one clip; or each frame's displacement from the frame `reference`."""
+        asked, (clip, stride) = Asked(backward, occlusion, uncertainty), open_clip(footage, flags)
+        if reference is None:
+            motions = (between(self, *pair, asked) for pair in clip.pairs(clip.starts(stride), stride))
+        elif backward or uncertainty:
+            raise InputError("A displacement from a reference frame has no backward flow and no uncertainty.")
+        else:
+            places = frames_to_follow(clip, reference, stride)
+            motions = (motion for _, motion in displacements(partial(between, self), clip, places, reference))
+        return (motion if any(asked) else motion.flow for motion in motions)
+
+    def track(self, footage: AnyFootage, points: ArrayLike, starts: ArrayLike = 0, **flags: Any) -> Iterator[Tracks]:
+        """For each frame, where N x 2 points (x, y) are and whether they show. Each begins at its frame in `starts`."""
+        (clip, stride), points, starts = open_clip(footage, flags), np.asarray(points, float), np.asarray(starts, float)
+        if stride != 1 or points.ndim != 2 or points.shape[1] != 2 or starts.shape not in ((), (len(points),)):
+            raise InputError("Tracking takes N x 2 points, one start or N of them, and no stride.")
+        check_points(clip, points, starts := np.broadcast_to(starts, len(points)))
+        return (tracks for _, tracks in tracked(partial(between, self), clip, points, starts))
+
+    def _of_arrays(self, first: np.ndarray, second: np.ndarray, segments: Any, asked: Asked) -> Motion[np.ndarray]:
+        if is_batch(first) or is_batch(second):
+            check_batches(first, second)
+            if segments is not None and [len(each) for each in segments] != [len(first)] * 2:
+                raise InputError("The segments of a batch must be two N x H x W arrays.")
+            own = [None] * len(first) if segments is None else zip(*segments, strict=True)
+            return stacked([self._of_arrays(*each, asked) for each in zip(first, second, own, strict=True)])
         frames, ids = as_frames(first, second), [] if segments is None else list(map(np.asarray, segments))
         if ids and [(each.shape, each.dtype.kind in "iub") for each in ids] != [(frames[0].shape[:2], True)] * 2:
             raise InputError("The segments must be two H x W arrays of whole numbers, of the frames' size.")
-        return one_way(for_pair(self, frames, ids), *frames)
+        return between(for_pair(self, frames, ids), *frames, asked)
+
+    @torch.no_grad()
+    def _of_tensors(self, segments: Any, asked: Asked, first: Tensor, second: Tensor) -> Motion[Tensor]:
+        """The whole batch at once. Segments and pixels with no data need the host, and go pair by pair."""
+        if self._segments or first.isnan().any() or second.isnan().any():
+            arrays = [frames.movedim(1, -1).cpu().numpy() for frames in (first, second)]
+            ids = segments and [np.asarray(each).reshape(arrays[0].shape[:3]) for each in segments]
+            found = [
+                None if each is None else torch.from_numpy(each)
+                for each in self._of_arrays(arrays[0], arrays[1], ids, asked)
+            ]
+            fields: list[Any] = [each if each is None or each.ndim == 3 else each.movedim(-1, 1) for each in found]
+            return Motion(*fields)
+        inputs = self.module.resized([frames.to(self._device) for frames in (first, second)])
+        flow, *others = self._run(inputs, None, (first.shape[2], first.shape[3]), asked.both_ways, asked.uncertainty)
+        return Motion(
+            flow,
+            others[0] if asked.backward else None,
+            1 - stays_in_view(flow, others[0])[:, 0] if asked.occlusion else None,
+            others[-1][:, 0] if asked.uncertainty else None,
+        )
 
     @torch.no_grad()
     def _flows(
@@ -85,13 +172,18 @@ class FlowEstimator:
         if self._segments:
             ids = [numbered(each) for each in self._given]
             segments = torch.from_numpy(np.stack(ids))[None].long().to(self._device)
+        return [to_array(result[0]) for result in self._run(inputs, segments, own_size, both_ways, uncertainty)]
+
+    def _run(
+        self, inputs: Sequence[Tensor], segments: Tensor | None, size: Size, both_ways: bool, uncertainty: bool
+    ) -> list[Tensor]:
         flows = self.module.flows(inputs, segments, both_ways)
-        results = [resize_flow(way[0], own_size) for way in flows[: 1 + both_ways]]
+        results = [resize_flow(way[0], size) for way in flows[: 1 + both_ways]]
         if uncertainty:
             if not flows.uncertainty:
                 raise InputError("This model gives no uncertainty; train a raft with model.uncertainty for that.")
-            results.append(resize_flow(flows.uncertainty[0].expand(-1, 2, -1, -1), own_size).mean(1, keepdim=True))
-        return [to_array(result[0]) for result in results]
+            results.append(resize_flow(flows.uncertainty[0].expand(-1, 2, -1, -1), size).mean(1, keepdim=True))
+        return results
 
 
 def estimator_of(weights: Weights, device: torch.device, segmenter: str | None = None) -> FlowEstimator:
@@ -112,9 +204,9 @@ def for_pair(estimate: Estimate, frames: Sequence[np.ndarray], ids: Sequence[np.
     return bound
 
 
-def with_uncertainty(estimator: FlowEstimator, first: np.ndarray, second: np.ndarray, both: bool) -> list[np.ndarray]:
-    """The forward flow, the backward one if `both`, and the H x W x 1 uncertainty."""
-    return _fields(estimator, first, second, both, uncertainty=True)
+def between(estimate: Estimate, first: np.ndarray, second: np.ndarray, asked: Asked) -> Motion[np.ndarray]:
+    """As `one_way`, with all that is asked for."""
+    return motion_of(_fields(estimate, first, second, asked.both_ways, asked.uncertainty), asked)
 
 
 def one_way(estimate: Estimate, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -160,6 +252,8 @@ def load(
     chosen, opened = pick_device(device), read_weights(BUILT_IN if weights is None else os.fspath(weights))
     shape = None if size == "native" else (size[0], size[1]) if size else opened.test_shape
     estimator = estimator_of(replace(opened, test_shape=shape), chosen, segmenter)
+    if weights is not None and storage.exists(os.fspath(weights)) and not storage.is_file(os.fspath(weights)):
+        estimator.run_folder = storage.absolute(os.fspath(weights))
     if isinstance(estimator.module.network, Tacit):
         estimator.module.network.use_preset(preset)
     elif preset != "default":

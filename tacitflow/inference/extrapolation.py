@@ -5,6 +5,8 @@ from itertools import product
 import cv2
 import numpy as np
 
+from tacitflow.inference.motion.sampling import grid_of
+
 TILE, REACH = 160, 48  # px: the pixels that leave share a homography with the others within this distance
 LEAST_LEAVING, LEAST_MATCHES, MATCH_SPACING = 500, 50, 4
 TOLERANCE, LEAST_INLIERS = 1.0, 0.75  # px, and the share of the matches that must lie within it
@@ -14,7 +16,7 @@ NEAR, NEAR_SHARE = 3.0, 0.5  # px, and of the speed: how far a homography may le
 def extrapolated(flow: np.ndarray) -> np.ndarray:
     """H x W x 2 flow, in which the pixels that leave follow the plane beside them, where there is one."""
     height, width = flow.shape[:2]
-    grid = np.indices((height, width), np.float32)[::-1].transpose(1, 2, 0)
+    grid = grid_of(flow)
     ends, result = grid + flow, flow.copy()
     leaves, usable = ((ends < 0) | (ends > (width - 1, height - 1))).any(axis=-1), np.zeros((height, width), bool)
     usable[::MATCH_SPACING, ::MATCH_SPACING] = True

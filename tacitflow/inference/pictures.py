@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from tacitflow.footage.no_data import filled, has_data
+from tacitflow.footage.no_data import filled
 from tacitflow.formats.colour_wheel import colour_flow, colour_scale
 from tacitflow.formats.frames import to_array, to_tensor
 from tacitflow.inference.estimator import Estimate, both_ways
 from tacitflow.inference.evaluate import Example
-from tacitflow.losses.occlusion import stays_in_view
+from tacitflow.inference.motion.pairs import visibility
 from tacitflow.ops.image.warp import warp
 
 WHITEST_EPE = 5.0  # px
@@ -45,16 +45,6 @@ def example_pictures(estimate: Estimate, example: Example) -> Pictures:
     first, second, truth = example
     forward, backward = both_ways(estimate, first, second)
     return pair_pictures(first, second, forward, visibility(forward, backward), truth.flow if truth else None)
-
-
-def visibility(forward: np.ndarray, backward: np.ndarray) -> np.ndarray:
-    """H x W x 1: whether a pixel of frame 1 shows in frame 2, by the forward-backward check.
-
-    It is NaN where the flow is unknown. A pixel that moves to where frame 2 has no data does not show.
-    """
-    flow, back = (to_tensor(filled(each))[None] for each in (forward, backward))
-    has_target = warp(to_tensor(has_data(backward)[..., None].astype(np.float32))[None], flow) >= 0.5
-    return np.where(has_data(forward)[..., None], to_array((stays_in_view(flow, back) * has_target)[0]), np.nan)
 
 
 def contact_sheet(rows: Sequence[Pictures]) -> np.ndarray:

@@ -3,7 +3,7 @@
 import base64
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,10 +13,14 @@ import numpy as np
 import torch
 
 from tacitflow.config.stages import Config
+from tacitflow.datasets.clip_pairs import ClipPair
+from tacitflow.datasets.pairs import Pair
 from tacitflow.datasets.sets import PairSet
+from tacitflow.datasets.windows import WHOLE
 from tacitflow.formats.colour_wheel import colour_flow, colour_scale
 from tacitflow.formats.frames import encode_picture
 from tacitflow.inference.charts import charts
+from tacitflow.inference.drawing import wheel
 from tacitflow.inference.estimator import Estimate, one_way
 from tacitflow.inference.evaluate import BASELINES, Scores, compare, on_pair, read_example
 from tacitflow.inference.pictures import error_picture, to_bytes
@@ -25,6 +29,7 @@ from tacitflow.utils.ranks import Ranks
 
 PAIRS_SCORED = 24
 PAIRS_SHOWN = 3  # of the typical ones, and of the worst
+LARGEST_SHOWN = 4_300_000  # pixels of a frame; the flow of larger ones would take minutes
 PICTURE_SIDE = 480  # px at most
 
 
@@ -61,7 +66,7 @@ class _Row(NamedTuple):
     """One pair's pictures."""
 
     title: str
-    speed: float
+    speed: str
     pictures: list[tuple[str, str]]  # caption, data URL
 
 
@@ -100,7 +105,7 @@ def _comparison(methods: Mapping[str, Estimate], ours: str, pairs: PairSet, devi
         "set": pairs,
         "ours": ours,
         "scores": scores,
-        "wheel": _data_url(colour_flow(_disc(48), 1.0)),
+        "wheel": _data_url(wheel(48)),
         "typical": [_row(pairs, place, shown, scores, ours, errors=False) for place in typical],
         "worst": [_row(pairs, place, scored, scores, ours, errors=True) for place in worst],
     }
@@ -109,24 +114,43 @@ def _comparison(methods: Mapping[str, Estimate], ours: str, pairs: PairSet, devi
 def _row(
     pairs: PairSet, place: int, methods: Mapping[str, Estimate], scores: Mapping[str, Scores], ours: str, errors: bool
 ) -> _Row:
-    first, second, truth = read_example(pairs.pairs[place], pairs.labelled)
-    bound = {name: on_pair(method, pairs, pairs.pairs[place], (first, second)) for name, method in methods.items()}
+    pair, title = _shown(pairs.pairs[place])
+    first, second, truth = read_example(pair, pairs.labelled)
+    bound = {name: on_pair(method, pairs, pair, (first, second)) for name, method in methods.items()}
     flows = {name: one_way(method, first, second) for name, method in bound.items()}
     speed = colour_scale(truth.flow if truth else flows[ours])
-    pictures = {"frame 1": to_bytes(first)}
-    pictures |= {f"{name}: {scores[name].by_pair[place]:.3f}": colour_flow(flow, speed) for name, flow in flows.items()}
-    if truth:
-        pictures["true flow"] = colour_flow(truth.flow, speed)
+    coloured = {f"{name}: {scores[name].by_pair[place]:.3f}": flow for name, flow in flows.items()}
+    pictures = {"first frame": to_bytes(first)}
+    pictures |= {
+        name: colour_flow(flow, speed)
+        for name, flow in (coloured | ({"true flow": truth.flow} if truth else {})).items()
+    }
     if errors:
         pictures[f"error, {ours}"] = error_picture(first, second, flows[ours], truth.flow if truth else None)
-    return _Row(str(pairs.pairs[place]), speed, [(name, _data_url(picture)) for name, picture in pictures.items()])
+    return _Row(title, _speed_in_words(speed, pair), [(name, _data_url(picture)) for name, picture in pictures.items()])
 
 
-def _disc(radius: int) -> np.ndarray:
-    """Flow that points outward and reaches 1 at the rim, for the key to the colours."""
-    span = np.linspace(-1, 1, 2 * radius)
-    flow = np.stack(np.meshgrid(span, span), axis=-1)
-    return flow * (np.linalg.norm(flow, axis=-1, keepdims=True) <= 1)
+def _shown(pair: Pair) -> tuple[Pair, str]:
+    """With its whole frames, though only a part of them may be scored; and its title."""
+    if not isinstance(pair, ClipPair):
+        return pair, str(pair)
+    title, whole = f"From {pair} to {pair.chunk.clip.where(pair.second)}", replace(pair, window=WHOLE)
+    if whole.frames()[0].shape == pair.frames()[0].shape:
+        return pair, title
+    if whole.frames()[0][..., 0].size > LARGEST_SHOWN:
+        return pair, f"{title}, the part that is scored"
+    return whole, f"{title}, scored on a part of it"
+
+
+def _speed_in_words(speed: float, pair: Pair) -> str:
+    """Also in the file's own units, if it has any."""
+    words = f"{speed:.3g} px"
+    if not isinstance(pair, ClipPair) or not (own := (clip := pair.chunk.clip).calibration).pixel_size:
+        return words
+    times = [clip.seconds(at) or clip.moment(at) * (own.interval or 0) for at in (pair.first, pair.second)]
+    seconds = 0 if clip.double_frames else times[1] - times[0]
+    speeds = dict.fromkeys(f"{speed * side / (seconds or 1):.3g}" for side in own.pixel_size)
+    return f"{words}, or {' x '.join(speeds)} {own.unit}{'/s' * bool(seconds)} by the file's calibration"
 
 
 def _data_url(picture: np.ndarray) -> str:

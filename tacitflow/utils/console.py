@@ -3,6 +3,8 @@
 import logging
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from types import TracebackType
 from typing import Self
@@ -31,6 +33,19 @@ def show_log(shown: bool = True) -> None:
     log.handlers = [_Lines() if shown else logging.NullHandler()]
     log.setLevel(logging.INFO)
     log.propagate = False
+
+
+@contextmanager
+def showing_log(shown: bool) -> Iterator[None]:
+    """For a call from a program, whose own logging is as before afterwards. Warnings always show."""
+    before = log.handlers, log.level, log.propagate
+    show_log()
+    log.handlers[0].setLevel(logging.INFO if shown else logging.WARNING)
+    try:
+        yield
+    finally:
+        log.handlers, level, log.propagate = before
+        log.setLevel(level)
 
 
 class Meter:

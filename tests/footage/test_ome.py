@@ -129,7 +129,7 @@ def test_calibration_and_the_times_of_the_chosen_planes(tmp_path):
     metadata = {"axes": "TCYX", "TimeIncrement": 200, "TimeIncrementUnit": "µs", "Plane": times} | sizes
     tifffile.imwrite(tmp_path / "cells.ome.tif", TC, metadata=metadata)
     (clip,) = clips_of(tmp_path, channel=1, z=0)
-    assert clip.calibration == (pytest.approx((0.65, 0.5)), "um", pytest.approx(2e-4))
+    assert clip.calibration == (pytest.approx((0.65, 0.5)), "um", pytest.approx(2e-4), None)
     assert [clip.seconds(place) for place in range(4)] == pytest.approx([0, 0.1, 0.21, 0.4])
     tifffile.imwrite(tmp_path / "cells.ome.tif", TC, metadata={"axes": "TCYX"})
     (clip,) = clips_of(tmp_path, channel=1)

@@ -6,7 +6,7 @@ import tacitflow
 from tacitflow.footage.dis import dis_flow
 from tacitflow.inference.estimator import both_ways, one_way
 from tacitflow.inference.metrics import misfit_tally, total, warp_tally
-from tacitflow.inference.pictures import visibility
+from tacitflow.inference.motion.pairs import visibility
 from tests.clips import panning
 
 Y, X = np.indices((96, 96))

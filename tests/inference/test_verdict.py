@@ -14,7 +14,8 @@ def lines(**figures):
     [
         (
             {"teacher_gap": [0.2, 0.1, 0.15], "misfit": [0.5, 0.45, 0.1]},
-            "helped: on the validation pairs, the distance from the teacher's flow is 50.0% lower and the misfit is 10.0% lower.",
+            "helped: on the validation pairs, the distance from the teacher's flow is 50.0% lower "
+            "and the misfit is 10.0% lower.",
         ),
         ({"teacher_gap": [0.2, 0.1], "misfit": [0.5, 0.6]}, "may not have helped"),
         ({"teacher_gap": [0.2, 0.195], "misfit": [0.5, 0.4]}, "made no clear difference"),

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from tacitflow import storage
-from tacitflow.footage.clip import Calibration, Clip
+from tacitflow.footage.clip import Calibration, Clip, Stored
 from tacitflow.footage.naming.timeline import Timeline
 from tacitflow.footage.planes import Planes
 from tacitflow.footage.readers.image_files import read_still
@@ -60,3 +60,8 @@ class Images(Clip):
                 yield from stack.read([0])
                 continue
             yield read_still(url, self._planes)
+
+    def stored(self, places: Sequence[int]) -> Iterator[Stored]:
+        for place in places:
+            is_stack = storage.suffix(self.urls[place]) in STACK_SUFFIXES
+            yield from Stack(self.urls[place], self._planes).stored([0]) if is_stack else super().stored([place])

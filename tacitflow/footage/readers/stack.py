@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from tacitflow import storage
-from tacitflow.footage.clip import Clip
+from tacitflow.footage.clip import Clip, Stored
 from tacitflow.footage.planes import Planes
 from tacitflow.footage.readers.arrays.axes import Layout
 from tacitflow.footage.readers.arrays.look import can_hold
@@ -36,7 +36,7 @@ class Stack(Clip):
             raise InputError(f"--nodata {planes.nodata:g} cannot occur in {self.url}, which is {first.dtype.name}.")
         self.doubtful = first.doubtful and len(series.parts) == 1 and not planes.axes  # 3 or 4 frames, or one in colour
         self._seconds = self._own_times(first)
-        size, _, interval = series.calibration
+        size, interval = series.calibration.pixel_size, series.calibration.interval
         if interval is None and self._seconds is not None:
             interval = float(np.median(np.diff(self._seconds)))
         size = (size[1], size[0]) if size and first.look.transposed else size
@@ -56,6 +56,23 @@ class Stack(Clip):
         with Handles() as handles:
             for place in places:
                 yield reduce(np.fmax, (self._plane(handles, *plane) for plane in self._layout.planes(place)))
+
+    def stored(self, places: Sequence[int]) -> Iterator[Stored]:
+        layout, look = self._layout, self.series.parts[0].look
+        fill = look.nodata if self._planes.nodata is None else self._planes.nodata
+        with Handles() as handles:
+            for place in places:
+                slices = []
+                for channels in layout.every_plane(place):
+                    frames = ((part, part.pixels.take(handles, part.shape, index)) for part, index in channels)
+                    slices.append(np.dstack([self._as_stored(*each) for each in frames]))
+                yield Stored(np.stack(slices), fill, is_rgb="C" not in layout.axes and slices[0].shape[2] == 3)
+
+    def _as_stored(self, part: Part, values: np.ndarray) -> np.ndarray:
+        axes = [axis for axis in self._layout.axes if axis in "SYX"]
+        return part.look._replace(nodata=None).shown(
+            np.moveaxis(values, axes.index("S"), -1) if "S" in axes else values, None
+        )
 
     def _plane(self, handles: Handles, part: Part, index: Index) -> np.ndarray:
         stored, kept = part.pixels.take(handles, part.shape, index), self._layout.kept

@@ -85,6 +85,8 @@ def one_channel(clip: Clip, count: int, channel: int) -> Clip:
     breaks = [place for place, (before, after) in enumerate(pairwise(moments), 1) if after - before > 1]
     times = [time for _, place in frames if (time := clip.seconds(place)) is not None]
     picked = Spliced(clip.name, frames, moments, breaks, [time - times[0] for time in times])
+    by_moment = {clip.moment(frame.place): frame for frame in frames_of(clip)}
+    picked.channels = [[by_moment.get(clip.moment(at) - channel + own) for own in range(count)] for _, at in frames]
     picked.rate = clip.rate and clip.rate / count
     picked.calibration = clip.calibration._replace(
         interval=(interval := clip.calibration.interval) and interval * count

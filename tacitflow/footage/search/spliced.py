@@ -1,13 +1,15 @@
 """Clips made of other clips' frames."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from tacitflow.footage.clip import Clip
+from tacitflow.footage.clip import Clip, Stored
+
+Read = TypeVar("Read")
 
 
 class Frame(NamedTuple):
@@ -20,6 +22,8 @@ class Frame(NamedTuple):
 
 class Spliced(Clip):
     """The places of any one clip's frames must rise. With no `moments`, these are double frames."""
+
+    channels: Sequence[Sequence[Frame | None]] = ()  # if they take turns: all the frames of each time step
 
     def __init__(
         self,
@@ -64,15 +68,29 @@ class Spliced(Clip):
         return str(self.frames[place])
 
     def read(self, places: Sequence[int]) -> Iterator[np.ndarray]:
-        """Each part is read in one pass, and is open only from its first frame to its last."""
-        frames, wanted = [self.frames[place] for place in places], defaultdict(list)
-        for clip, place in frames:
-            wanted[clip].append(place)
-        readers: dict[Clip, Iterator[np.ndarray]] = {}
-        for clip, place in frames:
-            if place == wanted[clip][0]:
-                readers[clip] = clip.read(wanted[clip])
-            yield next(readers.pop(clip) if place == wanted[clip][-1] else readers[clip])
+        return _in_one_pass([self.frames[place] for place in places], lambda clip, own: clip.read(own))
+
+    def stored(self, places: Sequence[int]) -> Iterator[Stored]:
+        """A channel whose frame is missing is black."""
+        steps = [self.channels[place] if self.channels else [self.frames[place]] for place in places]
+        read = _in_one_pass([frame for step in steps for frame in step if frame], lambda clip, own: clip.stored(own))
+        for step in steps:
+            found = [next(read) if frame else None for frame in step]
+            first = next(filter(None, found))
+            planes = [each.planes if each else np.zeros_like(first.planes) for each in found]
+            yield Stored(np.concatenate(planes, axis=-1), first.fill, first.is_rgb and len(step) == 1)
+
+
+def _in_one_pass(frames: Sequence[Frame], read: Callable[[Clip, list[int]], Iterator[Read]]) -> Iterator[Read]:
+    """Each clip is open only from its first frame to its last."""
+    wanted: dict[Clip, list[int]] = defaultdict(list)
+    for clip, place in frames:
+        wanted[clip].append(place)
+    readers: dict[Clip, Iterator[Read]] = {}
+    for clip, place in frames:
+        if place == wanted[clip][0]:
+            readers[clip] = read(clip, wanted[clip])
+        yield next(readers.pop(clip) if place == wanted[clip][-1] else readers[clip])
 
 
 def frames_of(clip: Clip) -> list[Frame]:

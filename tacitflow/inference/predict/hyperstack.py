@@ -1,7 +1,7 @@
 """The velocity as an ImageJ hyperstack: a header, all the planes end to end, and the list of the other pages."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +10,28 @@ import tifffile
 
 from tacitflow import storage
 from tacitflow.footage.continuity import Kind
-from tacitflow.inference.predict.outputs import WAYS, Output, Result, Target
+from tacitflow.inference.predict.outputs import Output, Result, Target
+from tacitflow.inference.predict.quantities import Quantities
 from tacitflow.inference.predict.records import Records
 
 
+def stack_description(own: Quantities, channels: Mapping[str, str], count: int) -> dict[str, Any]:
+    """The keywords of tifffile for `count` time steps of those channels, which are given with their units."""
+    units, labels = own.target.units, [name + f" ({unit})" * (unit != "1") for name, unit in channels.items()]
+    assert units
+    metadata: dict[str, Any] = {"axes": "TCYX", "mode": "grayscale", "Labels": labels * count}
+    metadata |= {"unit": "pixel" if units.length == "px" else units.length}
+    step = units.stride if units.from_reference else 1
+    metadata |= {"finterval": units.interval * step} if units.interval and units.timed and units.steady else {}
+    return {"resolution": tuple(1 / (side * own.spacing) for side in units.pixel_size), "metadata": metadata}
+
+
 class Hyperstack(Output):
-    suffixes, name, measured = (".tif", ".tiff"), "flow", True
+    suffixes, name, measured, holds_fields = (".tif", ".tiff"), "flow", True, True
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        assert target.units
-        self.units, options, speed = target.units, target.options, target.units.speed
-        self.channels = [f"{axis}{way} ({speed})" for way in WAYS[: 1 + options.backward] for axis in "uv"]
-        self.channels += ["occluded"] * options.occlusion + [f"uncertainty ({speed})"] * options.uncertainty
+        self.quantities = Quantities(target)
 
     def open(self, drafts: Path, finished: int) -> int:
         """The draft ends with its last finished pair. What belongs after all the planes waits in another file."""
@@ -42,11 +51,7 @@ class Hyperstack(Output):
         return min(self.planes.count(), finished)
 
     def write(self, result: Result) -> None:
-        factors = self.units.to_speed(result.start).astype(np.float32)
-        planes = [plane for flow in result.flows for plane in (flow * factors).transpose(2, 0, 1)]
-        planes += [] if result.occluded is None else [result.occluded]
-        planes += [] if result.uncertainty is None else [result.uncertainty * factors.mean()]
-        self.planes.write(result.index, np.stack(planes))
+        self.planes.write(result.index, self.quantities.planes(result))
 
     def publish(self, kinds: Sequence[Kind]) -> None:
         if len(kinds) < len(self.target.starts):
@@ -61,16 +66,12 @@ class Hyperstack(Output):
             storage.move_in(self.draft, self.url)
 
     def _empty_stack(self, path: Path, count: int) -> Records:
-        units, shape = self.units, (count, len(self.channels), *self.target.size)
-        metadata: dict[str, Any] = {"axes": "TCYX", "mode": "grayscale", "Labels": self.channels * count}
-        metadata |= {"unit": "pixel" if units.length == "px" else units.length}
-        metadata |= {"finterval": units.interval} if units.timed and units.steady else {}
+        shape = (count, *self.quantities.shape)
         with tifffile.TiffWriter(path, imagej=True, byteorder="<") as writer:
             place = writer.write(
                 shape=shape,
                 dtype="<f4",
-                resolution=(1 / units.pixel_size[0], 1 / units.pixel_size[1]),
-                metadata=metadata,
+                **stack_description(self.quantities, self.quantities.units, count),
                 truncate=4 * int(np.prod(shape)) > 2**32 - 2**25,  # as ImageJ does past 4 GB: list only the first page
                 returnoffset=True,
             )
@@ -78,4 +79,4 @@ class Hyperstack(Output):
         return self._records(path, place[0])
 
     def _records(self, path: Path, offset: int) -> Records:
-        return Records(path, (len(self.channels), *self.target.size), "<f4", offset)
+        return Records(path, self.quantities.shape, "<f4", offset)

@@ -1,6 +1,10 @@
 """What is asked of `predict`, apart from the footage, the model and the formats."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tacitflow.inference.motion.fields import WINDOW
+from tacitflow.inference.motion.pairs import Asked
 
 
 @dataclass(frozen=True)
@@ -13,3 +17,18 @@ class Options:
     pixel_size: tuple[float, str] | None = None  # a length and its unit
     interval: float | None = None  # seconds from one frame to the next
     calibrated: bool = False  # each clip's own scales stand in for those two
+    derive: Sequence[str] = ()
+    window: int = WINDOW
+    grid: int | None = None
+    mean: bool = False
+    y_up: bool = False
+    reference: int | None = None
+    provenance: Mapping[str, str] = field(default_factory=dict)  # for the formats that have room for it
+
+    @property
+    def asked(self) -> Asked:
+        return Asked(self.backward, self.occlusion, self.uncertainty)
+
+    @property
+    def has_scales(self) -> bool:
+        return bool(self.pixel_size or self.interval or self.calibrated)

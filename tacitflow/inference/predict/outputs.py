@@ -1,10 +1,10 @@
 """What every format of `predict` looks like from outside."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,14 @@ class Target:
     starts: Sequence[int]
     size: Size
     options: Options
-    units: Units | None  # if a format holds speeds
+    units: Units | None  # if a format needs them
+
+
+class Scales(NamedTuple):
+    """What is drawn at full colour."""
+
+    speed: float  # px
+    limits: Mapping[str, float]  # of the derived fields
 
 
 @dataclass(frozen=True)
@@ -38,18 +45,20 @@ class Result:
     frame: np.ndarray
     flows: list[np.ndarray]  # forward and, if asked for, backward
     occluded: np.ndarray | None  # H x W of 0 and 1
-    speed: float  # to draw at full colour
     uncertainty: np.ndarray | None  # H x W, in px
+    derived: Mapping[str, np.ndarray]  # H x W, in the user's units
+    scales: Scales
 
 
 class Output(ABC):
-    """It holds nothing in memory or open between two pairs, so the process may end at any moment."""
+    """It keeps no unsaved work between two pairs, so the process may end at any moment."""
 
     suffixes: ClassVar[tuple[str, ...]]  # that a file of it may end in; in a folder, the first
     name: ClassVar[str] = ""  # in a folder: of the file, or what follows each frame's name
     per_pair = False
     coloured = False
     measured = False  # it holds speeds, not displacements
+    holds_fields = False  # it holds the planes of `Quantities`
 
     def __init__(self, target: Target) -> None:
         self.target = target

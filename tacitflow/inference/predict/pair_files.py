@@ -12,7 +12,10 @@ from tacitflow.formats.colour_wheel import colour_flow
 from tacitflow.formats.flow_files import write_flow
 from tacitflow.formats.frames import write_picture
 from tacitflow.inference.pictures import to_bytes
+from tacitflow.inference.predict.field_files import text_header, write_vectors
 from tacitflow.inference.predict.outputs import WAYS, Output, Result
+from tacitflow.inference.predict.panels import arrow_picture, derived_pictures
+from tacitflow.inference.predict.quantities import Quantities, derived_units
 
 
 class _PerPair(Output):
@@ -40,7 +43,7 @@ class _PerPair(Output):
     def write(self, result: Result) -> None:
         for url, flow in zip(self.files(result.start), result.flows, strict=True):
             if self.coloured:
-                write_picture(url, colour_flow(flow, result.speed))
+                write_picture(url, colour_flow(flow, result.scales.speed))
             else:
                 write_flow(url, flow)
 
@@ -63,6 +66,40 @@ class Pfm(_PerPair):
 
 class Colour(_PerPair):
     suffixes, name, coloured = (".png", ".jpg", ".jpeg"), "_colour", True
+
+
+class Arrows(_PerPair):
+    suffixes, name, coloured = (".png", ".jpg", ".jpeg"), "_arrows", True
+
+    def files(self, start: int) -> list[str]:
+        return [self.file(start, "")]
+
+    def write(self, result: Result) -> None:
+        write_picture(self.file(result.start, ""), arrow_picture(self.target, result))
+
+
+class DerivedPictures(_PerPair):
+    suffixes = (".png",)
+
+    def files(self, start: int) -> list[str]:
+        return [self.file(start, f"_{name}") for name in derived_units(self.target)]
+
+    def write(self, result: Result) -> None:
+        for url, picture in zip(self.files(result.start), derived_pictures(self.target, result), strict=True):
+            write_picture(url, picture)
+
+
+class Vectors(_PerPair):
+    suffixes, measured, holds_fields = (".txt",), True, True
+
+    def files(self, start: int) -> list[str]:
+        return [self.file(start, "")]
+
+    def write(self, result: Result) -> None:
+        own, text = Quantities(self.target), io.StringIO()
+        text.write(text_header(own, own.units))
+        write_vectors(text, own, own.planes(result), (), "\t")
+        storage.write(self.file(result.start, ""), text.getvalue().encode())
 
 
 class Occlusion(_PerPair):

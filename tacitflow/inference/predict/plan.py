@@ -5,26 +5,14 @@ from dataclasses import dataclass
 
 from tacitflow import storage
 from tacitflow.footage.clip import Clip
-from tacitflow.inference.predict.hyperstack import Hyperstack
+from tacitflow.formats.frames import show_size
+from tacitflow.inference.motion.following import frames_to_follow
+from tacitflow.inference.predict.formats import chosen_formats, names_a_file, output_kinds
 from tacitflow.inference.predict.options import Options
 from tacitflow.inference.predict.outputs import Output, Target
-from tacitflow.inference.predict.pair_files import Colour, Flo, Kitti, Npy, Occlusion, Pfm, Uncertainty
-from tacitflow.inference.predict.side_by_side import SideBySide
-from tacitflow.inference.predict.table import Speeds
 from tacitflow.inference.predict.units import mention_scales, units_of
 from tacitflow.storage.clashes import check_outputs
 from tacitflow.utils.errors import InputError
-
-FORMATS: dict[str, type[Output]] = {
-    "flo": Flo,
-    "kitti": Kitti,
-    "npy": Npy,
-    "pfm": Pfm,
-    "colour": Colour,
-    "video": SideBySide,
-    "tiff": Hyperstack,
-    "csv": Speeds,
-}
 
 
 @dataclass(frozen=True)
@@ -58,54 +46,38 @@ def make_plan(
     inputs: Sequence[str] = (),
     weights: str | None = None,
 ) -> Plan:
-    url, formats = storage.absolute(out), [name for name in FORMATS if name in formats]
     usable = [clip for clip in clips if clip.starts(options.stride)]
     if not usable:
         raise InputError(f"A stride of {options.stride} needs {options.stride + 1} frames in a row; no clip has them.")
-    by_name = [name for name, kind in FORMATS.items() if storage.suffix(url) in kind.suffixes]
-    one_file = names_a_file(out)
-    if one_file:
-        formats = formats or by_name[:1]
-        _check_one_file(out, formats, by_name, usable, options.stride)
-    elif storage.is_file(url):
-        raise InputError(f"{out} is a file; -o takes a folder, or a name that ends as a format does.")
-    elif storage.suffix(url)[1:].isalpha() and not out.endswith("/") and not storage.exists(url):
-        raise InputError(f"No format ends in {storage.suffix(url)}; for a folder of that name, end it with a slash.")
-    formats = formats or ["flo"]
-    measured = any(FORMATS[name].measured for name in formats)
-    if (options.pixel_size or options.interval or options.calibrated) and not measured:
-        raise InputError("Only the formats tiff and csv carry physical units; add one of them to --format.")
+    url, one_file, formats = storage.absolute(out), names_a_file(out), chosen_formats(out, formats, options)
+    kinds = output_kinds(out, formats, options)
+    if one_file and len(usable) > 1:
+        raise InputError(f"{out} is one file, but there are {len(usable)} clips; give -o a folder.")
+    measured = any(kind.measured for kind in kinds)
 
     tasks = []
     for clip in usable:
         starts = clip.starts(options.stride)
         size = next(clip.pairs(starts[:1], options.stride))[0].shape[:2]
+        starts = starts if options.reference is None else frames_to_follow(clip, options.reference, options.stride)
+        if one_file and kinds[0].per_pair and len(starts) > 1:
+            counted = "pairs" if options.reference is None else "frames"
+            raise InputError(f"{out} holds one pair's flow, but there are {len(starts):,} {counted}; give -o a folder.")
+        for flag, side in (("--grid", options.grid or 1), ("--window", options.window if options.derive else 1)):
+            if side > min(size):
+                raise InputError(f"{flag} {side} is larger than the frames of {clip.url}, which are {show_size(size)}.")
         place = url if len(usable) == 1 else storage.join(url, clip.name)
-        target = Target(place, one_file, clip, starts, size, options, units_of(clip, options) if measured else None)
-        outputs = [FORMATS[name](target) for name in formats]
-        if any(output.per_pair for output in outputs):
-            outputs += [Occlusion(target)] * options.occlusion + [Uncertainty(target)] * options.uncertainty
-        tasks.append(Task(target, outputs))
+        units = units_of(clip, options) if measured or options.has_scales or options.derive else None
+        target = Target(place, one_file, clip, starts, size, options, units)
+        tasks.append(Task(target, [kind(target) for kind in kinds]))
     plan = Plan(url, one_file, formats, tasks, inputs)
     check_outputs(
         plan.urls(), [*inputs, *filter(None, [weights]), *(file for clip in clips for file in files_of(clip))]
     )
-    mention_scales(usable, options, measured)
+    if formats != ["aligned"]:  # which keeps the file's own scales
+        mention_scales(usable, options, measured)
     return plan
-
-
-def names_a_file(out: str) -> bool:
-    return not out.endswith("/") and any(storage.suffix(out) in kind.suffixes for kind in FORMATS.values())
 
 
 def files_of(clip: Clip) -> list[str]:
     return [*clip.files, *(clip.masks.files if clip.masks else ())]
-
-
-def _check_one_file(out: str, formats: list[str], by_name: list[str], clips: Sequence[Clip], stride: int) -> None:
-    if len(formats) > 1 or formats[0] not in by_name:
-        raise InputError(f"{out} cannot hold {' and '.join(formats)}; give -o a folder.")
-    if len(clips) > 1:
-        raise InputError(f"{out} is one file, but there are {len(clips)} clips; give -o a folder.")
-    if FORMATS[formats[0]].per_pair and (pairs := len(clips[0].starts(stride))) > 1:
-        raise InputError(f"{out} holds one pair's flow, but there are {pairs:,} pairs; give -o a folder.")

@@ -12,7 +12,8 @@ from pydantic import BaseModel, NonNegativeInt
 from tacitflow import storage
 from tacitflow.footage.search.results import RESULTS, list_results
 from tacitflow.inference.predict.fingerprint import Fingerprint, difference, digest
-from tacitflow.inference.predict.plan import FORMATS, Plan
+from tacitflow.inference.predict.formats import FORMATS
+from tacitflow.inference.predict.plan import Plan
 from tacitflow.storage.clashes import real_place
 from tacitflow.storage.lock import locked
 from tacitflow.utils.errors import InputError

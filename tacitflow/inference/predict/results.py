@@ -1,46 +1,83 @@
-"""From a pair of frames to all that is written of it."""
+"""From a clip's frames to all that is written of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from tacitflow.formats.colour_wheel import SLOWEST_SCALE, colour_scale
-from tacitflow.inference.estimator import FlowEstimator, both_ways, one_way, with_uncertainty
-from tacitflow.inference.pictures import visibility
-from tacitflow.inference.predict.outputs import Result, Target
+from tacitflow.inference.estimator import FlowEstimator, between, one_way
+from tacitflow.inference.motion.following import displacements
+from tacitflow.inference.motion.pairs import Motion
+from tacitflow.inference.predict.outputs import Result, Scales, Target
+from tacitflow.inference.predict.quantities import derived_planes
 from tacitflow.storage import Outage
 from tacitflow.utils.errors import InputError
 
 PAIRS_FOR_COLOURS = 8
+FAINTEST = 1e-9  # the least limit of a derived field's colours
 
 
-def result_of(
-    estimator: FlowEstimator, target: Target, index: int, first: np.ndarray, second: np.ndarray, speed: float | None
-) -> Result:
-    options = target.options
-    both, uncertainty = options.backward or options.occlusion, None
-    if options.uncertainty:
-        *flows, doubt = with_uncertainty(estimator, first, second, both)
-        uncertainty = doubt[..., 0]
-    else:
-        flows = both_ways(estimator, first, second) if both else [one_way(estimator, first, second)]
-    occluded = (1 - visibility(*flows))[..., 0] if options.occlusion else None
-    speed = speed or colour_scale(flows[0])
-    return Result(index, target.starts[index], first, flows[: 1 + options.backward], occluded, speed, uncertainty)
+class Turn(NamedTuple):
+    frames: tuple[np.ndarray, ...]  # a pair, or the one frame whose displacement from the reference is found
+    motion: Callable[[], Motion[np.ndarray]]  # not called if every format has its result already
 
 
-def speed_to_draw(estimator: FlowEstimator, target: Target) -> float:
-    """One scale for the whole clip, from pairs spread over it. The fastest of them may be a cut, so it is left out."""
+def turns(estimator: FlowEstimator, target: Target, done: int) -> Iterator[Turn]:
+    """Those after the first `done`. A displacement depends on all the frames since the reference, so none is spared."""
+    clip, options = target.clip, target.options
+    if done == len(target.starts):
+        return
+    if options.reference is None:
+        for pair in clip.pairs(target.starts[done:], options.stride):
+            yield Turn(pair, partial(between, estimator, *pair, options.asked))
+        return
+    found = displacements(partial(between, estimator), clip, target.starts, options.reference)
+    for frame, motion in islice(found, done, None):
+        yield Turn((frame,), partial(motion._replace, occlusion=motion.occlusion if options.occlusion else None))
+
+
+def result_of(target: Target, index: int, turn: Turn, scales: Scales | None) -> Result:
+    start, (flow, backward, occluded, uncertainty) = target.starts[index], turn.motion()
+    derived = derived_planes(target, start, flow)
+    scales = scales or _scales_of(target, flow, derived)
+    flows = [flow] if backward is None else [flow, backward]
+    return Result(index, start, turn.frames[0], flows, occluded, uncertainty, derived, scales)
+
+
+def scales_to_draw(estimator: FlowEstimator, target: Target) -> Scales:
+    """For the whole clip, from pairs spread over it. The fastest of them may be a cut, so it is left out."""
     places = sorted({int(place) for place in np.linspace(0, len(target.starts) - 1, PAIRS_FOR_COLOURS)})
-    flows = (one_way(estimator, *pair) for pair in _readable(target, [target.starts[place] for place in places]))
-    speeds = sorted(map(colour_scale, flows)) or [SLOWEST_SCALE]
-    return speeds[-2 if len(speeds) > 3 else -1]
+    starts, found = [target.starts[place] for place in places], []
+    for start, pair in zip(starts, _readable(target, starts), strict=False):
+        flow = one_way(estimator, *pair)
+        found.append(_scales_of(target, flow, derived_planes(target, start, flow)))
+    if not found:
+        return Scales(target.options.max_speed or SLOWEST_SCALE, {})
+    rank = -2 if len(found) > 3 and target.options.reference is None else -1
+    limits = {name: sorted(each.limits[name] for each in found)[rank] for name in found[0].limits}
+    return Scales(sorted(each.speed for each in found)[rank], limits)
+
+
+def _scales_of(target: Target, flow: np.ndarray, derived: dict[str, np.ndarray]) -> Scales:
+    sizes = {name: np.abs(plane[np.isfinite(plane)]) for name, plane in derived.items()}
+    limits = {name: max(float(np.percentile(own, 99)) if own.size else 0, FAINTEST) for name, own in sizes.items()}
+    return Scales(target.options.max_speed or colour_scale(flow), limits)
 
 
 def _readable(target: Target, starts: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The pairs up to the first that cannot be read. That is reported when its turn comes."""
+    clip, reference = target.clip, target.options.reference
     try:
-        yield from target.clip.pairs(starts, target.options.stride)
+        if reference is None:
+            yield from clip.pairs(starts, target.options.stride)
+            return
+        (origin,) = clip.scaled([reference])
+        for place, frame in zip(starts, clip.scaled(starts), strict=True):
+            clip.check_sizes(reference, origin, place, frame)
+            yield origin, frame
     except Outage:
         raise
     except InputError:

@@ -13,10 +13,12 @@ import numpy as np
 
 from tacitflow import storage
 from tacitflow.footage.continuity import Kind
-from tacitflow.formats.colour_wheel import colour_flow
 from tacitflow.formats.video_writer import VideoWriter, join_videos
+from tacitflow.inference.drawing import flow_with_legend
 from tacitflow.inference.pictures import to_bytes
 from tacitflow.inference.predict.outputs import Output, Result
+from tacitflow.inference.predict.panels import arrow_picture, derived_pictures, speed_label
+from tacitflow.inference.predict.quantities import derived_units
 from tacitflow.inference.predict.records import Records
 
 USUAL_RATE = 25.0  # frames a second, for a video of footage that names none
@@ -28,10 +30,23 @@ PART_FRAMES = (10, 250)  # the fewest and the most; x264 sets a key frame every 
 class SideBySide(Output):
     suffixes, name, coloured = (".mp4", ".mov", ".mkv"), "flow", True
 
+    def panel_count(self) -> int:
+        return 2 + sum(self.target.options.asked) + len(derived_units(self.target))
+
+    def panels(self, result: Result) -> list[np.ndarray]:
+        label = speed_label(self.target, result)
+        panels = [
+            to_bytes(result.frame),
+            *(flow_with_legend(flow, result.scales.speed, label) for flow in result.flows),
+        ]
+        panels += [] if result.occluded is None else [to_bytes(result.occluded[..., None])]
+        panels += [] if result.uncertainty is None else [to_bytes(result.uncertainty[..., None] / WHITEST_UNCERTAINTY)]
+        return panels + derived_pictures(self.target, result)
+
     def open(self, drafts: Path, finished: int) -> int:
-        options, (height, width) = self.target.options, self.target.size
+        height, width = self.target.size
         self.drafts = drafts
-        self.shape = (height, width * (2 + options.backward + options.occlusion + options.uncertainty), 3)
+        self.shape = (height, width * self.panel_count(), 3)
         self.length = int(np.clip(PART_BYTES // np.prod(self.shape), *PART_FRAMES))
         whole = 0
         while self._part(whole).exists():
@@ -42,10 +57,7 @@ class SideBySide(Output):
         part, place = divmod(result.index, self.length)
         if self._part(part).exists():
             return
-        panels = [to_bytes(result.frame), *(colour_flow(flow, result.speed) for flow in result.flows)]
-        panels += [] if result.occluded is None else [to_bytes(result.occluded[..., None])]
-        panels += [] if result.uncertainty is None else [to_bytes(result.uncertainty[..., None] / WHITEST_UNCERTAINTY)]
-        self._waiting(part).write(place, np.hstack(panels))
+        self._waiting(part).write(place, np.hstack(self.panels(result)))
         if place + 1 == self.length:
             self._encode(part, self.length, self._part(part))
             self._waiting(part).path.unlink()
@@ -71,3 +83,11 @@ class SideBySide(Output):
 
     def _waiting(self, part: int) -> Records:
         return Records(self.drafts / f"video_{part}.rgb", self.shape, "u1")
+
+
+class ArrowVideo(SideBySide):
+    def panel_count(self) -> int:
+        return 1
+
+    def panels(self, result: Result) -> list[np.ndarray]:
+        return [arrow_picture(self.target, result)]

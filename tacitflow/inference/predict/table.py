@@ -8,6 +8,7 @@ import numpy as np
 
 from tacitflow import storage
 from tacitflow.footage.continuity import Kind
+from tacitflow.formats.tables import as_text
 from tacitflow.inference.predict.outputs import Output, Result, Target
 from tacitflow.inference.predict.records import Records
 from tacitflow.inference.predict.statistics import figures_by_group
@@ -24,6 +25,8 @@ class Speeds(Output):
         self.units, options, unit = target.units, target.options, target.units.speed.replace("/", "_per_")
         self.labels = np.asarray(target.clip.masks.label_values if target.clip.masks else (), np.int64)
         self.columns = [f"{name}_{unit}" for name in FIGURES]
+        if options.reference is not None:
+            self.columns = [column.replace("speed", "displacement") for column in self.columns]
         self.columns += ["occluded_share"] * options.occlusion + [f"mean_uncertainty_{unit}"] * options.uncertainty
 
     def open(self, drafts: Path, finished: int) -> int:
@@ -35,13 +38,14 @@ class Speeds(Output):
         known, count = np.isfinite(result.flows[0]).all(axis=-1), self.rows.shape[0]
         groups, present = np.zeros(known.shape, np.intp), np.ones(count, bool)
         if len(self.labels) and (masks := self.target.clip.masks):
-            labels = masks.labels(result.start)
+            reference = self.target.options.reference
+            labels = masks.labels(result.start if reference is None else reference)
             groups = np.searchsorted(self.labels, labels).clip(max=count - 1)
             labelled = self.labels[groups] == labels
             known, present = known & labelled, np.bincount(groups[labelled], minlength=count) > 0
-        factors = self.units.to_speed(result.start)
+        factors = self.units.to_velocity(result.start)
         others = [] if result.occluded is None else [result.occluded[known]]
-        others += [] if result.uncertainty is None else [result.uncertainty[known] * factors.mean()]
+        others += [] if result.uncertainty is None else [result.uncertainty[known] * np.abs(factors).mean()]
         figures = figures_by_group(result.flows[0][known] * factors, others, groups[known], count)
         self.rows.write(result.index, np.column_stack([present, figures]))
 
@@ -54,15 +58,10 @@ class Speeds(Output):
             writer = csv.writer(file)
             writer.writerow(["frame", "name", *["time_s"] * timed, *["label"] * len(labels[0]), *self.columns, "note"])
             for start, kind, rows in zip(self.target.starts, kinds, self.rows.read(len(kinds)), strict=False):
-                pair = [start, _as_text(self.target.clip.frame_name(start))]
+                pair = [start, as_text(self.target.clip.frame_name(start))]
                 pair += [f"{self.units.time(start):.9g}"] * timed
                 for label, (present, *figures) in zip(labels, rows.tolist(), strict=True):
                     note = "absent" if not present else "no data" if np.isnan(figures[0]) else kind
                     cells = [f"{figure:.6g}" if note in ("motion", "repeat") else "" for figure in figures]
                     writer.writerow([*pair, *label, *cells, "" if note == "motion" else note])
         storage.move_in(draft, self.url)
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

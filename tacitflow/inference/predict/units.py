@@ -25,10 +25,16 @@ class Units:
     interval: float | None  # the seconds that a frame stands for
     nominal: float | None  # for a clip whose frames have their own times: how much of that time counts as a frame
     steady: bool  # whether the rate stays the same, but for jitter
+    y_up: bool
+    from_reference: bool  # the results are displacements, and not divided by any time
 
     @property
     def speed(self) -> str:
-        return f"{self.length}/{'s' if self.interval else 'frame'}"
+        return self.length + self.rate[1:]
+
+    @property
+    def rate(self) -> str:
+        return "1" if self.from_reference else f"1/{'s' if self.interval else 'frame'}"
 
     @property
     def timed(self) -> bool:
@@ -40,11 +46,19 @@ class Units:
         frames = (self.clip.seconds(place) or 0) / self.nominal if self.nominal else self.clip.moment(place)
         return frames * (self.interval or 1)
 
+    def span(self, start: int) -> float:
+        """The time that a pair's flow is divided by."""
+        if self.from_reference:
+            return 1
+        return self.interval or 1 if self.clip.double_frames else self.time(start + self.stride) - self.time(start)
+
     def to_speed(self, start: int) -> np.ndarray:
         """The factors of a pair's u and v."""
-        if self.clip.double_frames:
-            return np.divide(self.pixel_size, self.interval or 1)
-        return np.divide(self.pixel_size, self.time(start + self.stride) - self.time(start))
+        return np.divide(self.pixel_size, self.span(start))
+
+    def to_velocity(self, start: int) -> np.ndarray:
+        """The same, with the direction of the y axis."""
+        return self.to_speed(start) * (1, -1 if self.y_up else 1)
 
 
 def units_of(clip: Clip, options: Options) -> Units:
@@ -58,7 +72,7 @@ def units_of(clip: Clip, options: Options) -> Units:
         interval = interval or nominal or _own_interval(clip)
     if options.pixel_size:
         pixel_size, length = (options.pixel_size[0],) * 2, options.pixel_size[1]
-    if nominal:
+    if nominal and options.reference is None:
         uneven = f"The frames of {clip.url} are from {show_time(steps.min())} to {show_time(steps.max())} apart"
         if options.interval and usual < MOSTLY:
             raise InputError(f"{uneven}, so no one --frame-interval fits; use --calibrated in its place.")
@@ -70,12 +84,26 @@ def units_of(clip: Clip, options: Options) -> Units:
             log.log(
                 level, "%s, so each pair's speed is scaled to a frame of %s%s.", uneven, show_time(nominal), meaning
             )
-    return Units(clip, options.stride, pixel_size, length, interval, nominal, usual == 1)
+    return Units(
+        clip,
+        options.stride,
+        pixel_size,
+        length,
+        interval,
+        nominal,
+        usual == 1,
+        options.y_up,
+        options.reference is not None,
+    )
 
 
 def mention_scales(clips: Sequence[Clip], options: Options, measured: bool) -> None:
     """One line on the scales that the files hold and nothing uses, and one on displacements that do not compare."""
-    if not measured and (uneven := next((clip for clip in clips if _rate_varies(clip)), None)):
+    if (
+        not measured
+        and options.reference is None
+        and (uneven := next((clip for clip in clips if _rate_varies(clip)), None))
+    ):
         log.warning(
             "The frame rate of %s varies, and these formats hold displacements; tiff and csv hold speeds.", uneven.url
         )

@@ -40,14 +40,26 @@ class Layout:
     def planes(self, place: int) -> Iterator[tuple[Part, Index]]:
         """What makes a time step. Of several planes, the brightest counts."""
         wanted = [[place] if axis == "T" else each for axis, each in zip(self.axes, self._chosen, strict=True)]
-        for index in product(*wanted):
-            if len(self._parts) == 1:
-                yield self._parts[0], index
-                continue
-            assert isinstance(index[0], int)
-            number = bisect_right(self._starts, index[0]) - 1
-            part = self._parts[number]
-            yield part, (index[0] - self._starts[number], *index[1:])[-len(part.shape) :]
+        return map(self._located, product(*wanted))
+
+    def every_plane(self, place: int) -> list[list[tuple[Part, Index]]]:
+        """Of a time step, by z-slice and channel."""
+
+        def index(chosen: dict[str, int]) -> Index:
+            return tuple(chosen.get(axis, slice(None)) for axis in self.axes)
+
+        return [
+            [self._located(index({"T": place, "Z": z, "C": channel})) for channel in range(self.length("C"))]
+            for z in range(self.length("Z"))
+        ]
+
+    def _located(self, index: Index) -> tuple[Part, Index]:
+        if len(self._parts) == 1:
+            return self._parts[0], index
+        assert isinstance(index[0], int)
+        number = bisect_right(self._starts, index[0]) - 1
+        part = self._parts[number]
+        return part, (index[0] - self._starts[number], *index[1:])[-len(part.shape) :]
 
     def _joined(self, given: str | None) -> tuple[Shape, str, list[int]]:
         """Each part is a time step, or a run of them along its first axis."""

@@ -179,4 +179,9 @@ def _times(pixels: Element, order: str, sizes: Shape) -> np.ndarray:
 def _calibration(pixels: Element) -> Calibration:
     sizes = pixels.get("PhysicalSizeX"), pixels.get("PhysicalSizeY")
     size, unit = units.pixel_size(sizes, (pixels.get("PhysicalSizeXUnit", "um"), pixels.get("PhysicalSizeYUnit", "um")))
-    return Calibration(size, unit, units.interval(pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s")))
+    depths = units.pixel_size(
+        (sizes[0], pixels.get("PhysicalSizeZ")),
+        (pixels.get("PhysicalSizeXUnit", "um"), pixels.get("PhysicalSizeZUnit", "um")),
+    )[0]
+    interval = units.interval(pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
+    return Calibration(size, unit, interval, depths[1] if size and depths else None)

@@ -125,4 +125,6 @@ def _imagej_calibration(tiff: tifffile.TiffFile) -> Calibration:
     size, unit = units.pixel_size((across, down), (said.get("unit"), said.get("yunit", said.get("unit"))))
     if unit == "inch" and round(1 / across, 2) in PRINT_RESOLUTIONS:
         size, unit = None, "px"
-    return Calibration(size, unit, units.interval(said.get("finterval"), said.get("tunit", "s")))
+    depths = units.pixel_size((across, said.get("spacing")), (said.get("unit"), said.get("zunit", said.get("unit"))))[0]
+    interval = units.interval(said.get("finterval"), said.get("tunit", "s"))
+    return Calibration(size, unit, interval, depths[1] if size and depths else None)

@@ -1,0 +1,26 @@
+"""The pictures of one result, with their legends in the user's units."""
+
+import numpy as np
+
+from tacitflow.inference.drawing import arrows, signed_with_legend
+from tacitflow.inference.pictures import to_bytes
+from tacitflow.inference.predict.outputs import Result, Target
+from tacitflow.inference.predict.quantities import derived_units
+
+
+def speed_label(target: Target, result: Result) -> str:
+    """What full colour stands for. Colours show px, so oblong pixels give it two values: along x, and along y."""
+    if not (target.units and target.options.has_scales):
+        return f"{result.scales.speed:.3g} px"
+    speeds = dict.fromkeys(f"{speed:.3g}" for speed in result.scales.speed * target.units.to_speed(result.start))
+    return f"{' x '.join(speeds)} {target.units.speed}"
+
+
+def arrow_picture(target: Target, result: Result) -> np.ndarray:
+    label = speed_label(target, result)
+    return arrows(to_bytes(result.frame), result.flows[0], result.scales.speed, label, target.options.grid)
+
+
+def derived_pictures(target: Target, result: Result) -> list[np.ndarray]:
+    units, limits = derived_units(target), result.scales.limits
+    return [signed_with_legend(plane, limits.get(name, 1), name, units[name]) for name, plane in result.derived.items()]

@@ -1,0 +1,113 @@
+"""Adapting a model to a user's own footage: what `tacitflow fit` and `tacitflow.fit` both do."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tacitflow import storage
+from tacitflow.config.checking import translated
+from tacitflow.config.layers import Layer, flatten, keyed_layer, option_layer
+from tacitflow.footage.search.keywords import Reading
+from tacitflow.models.weights import BUILT_IN, read_weights
+from tacitflow.trainer.jobs.request import Request
+from tacitflow.trainer.launch.start import launch
+from tacitflow.trainer.page import write_report
+from tacitflow.trainer.run.folder import REPORT
+from tacitflow.utils.devices import pick_device
+from tacitflow.utils.errors import InputError
+
+log = logging.getLogger(__name__)
+
+DISTILLING, PHOTOMETRIC, FROM_SCRATCH = "fit_distillation", "fit", "fit_from_scratch"  # the configs
+PHOTOMETRIC_KEYS = re.compile(r"loss\..*|methods\.(?!distillation$).*|data\.(segments|scenes_share)|train\.stage\d+")
+# For distilling into any other network than ours, whose passes are slow and whose flow is coarser.
+LARGER_NETWORKS = {
+    "methods.distillation.teacher": BUILT_IN,
+    "data.data_aug.para_crop": [128, 256],
+    "data.data_aug.shrinks": [1, 1, 2],
+    "train.lr_scheduler.params.max_lr": 8e-4,
+    "train.epoch_num": 2,
+    "train.valid_size": 1,
+}
+MOST_VALIDATIONS = 5  # in a run that is counted in steps
+PAIRS_A_MINUTE = 200  # of long footage that are looked at, and never fewer than the config's
+
+
+@dataclass(frozen=True)
+class Fit:
+    footage: Sequence[str]
+    reading: Reading = field(default_factory=Reading)
+    minutes: float | None = None
+    steps: int | None = None
+    from_scratch: bool = False
+    photometric: bool = False
+
+
+def run_fit(fit: Fit, request: Request, processes: int | None) -> str | None:
+    """Train, and write the report. Gives the run folder, as `launch` does."""
+    if fit.minutes and fit.steps:
+        raise InputError("A fit takes minutes or steps, not both.")
+    if fit.from_scratch and request.model:
+        raise InputError("A fit from scratch starts from random weights, so it cannot be combined with a model.")
+    request = replace(request, layers=_flag_layers(fit))
+    if not request.resume:
+        name = request.name or re.sub(r"[^\w.-]+", "_", storage.stem(storage.absolute(fit.footage[0]))).strip("_")
+        config = _recipe(fit, request)
+        start = [] if fit.from_scratch else _model_layers(request.model or BUILT_IN, distils=config == DISTILLING)
+        request = replace(request, config=config, name=name or "footage", layers=[*request.layers, *start])
+    device = pick_device(request.device)
+    if folder := launch(request, device, processes, request.plugin):
+        if verdict := write_report([folder], storage.join(folder, REPORT), device)[0].verdict:
+            log.info("%s", verdict)
+        log.info("Report: %s", storage.join(folder, REPORT))
+    return folder
+
+
+def _recipe(fit: Fit, request: Request) -> str:
+    """Segments, and the keys of losses and of other methods, mean something only to the photometric recipe."""
+    if fit.from_scratch:
+        return FROM_SCRATCH
+    sections = flatten(translated(list(map(option_layer, request.settings)))).items()
+    keys = (f"{name}.{key}" for name, part in sections if isinstance(part, dict) for key in part)
+    return (
+        PHOTOMETRIC if fit.photometric or request.segments or any(map(PHOTOMETRIC_KEYS.fullmatch, keys)) else DISTILLING
+    )
+
+
+def _flag_layers(fit: Fit) -> list[Layer]:
+    planes = fit.reading.planes.model_dump(exclude_none=True, exclude={"strict"})
+    flags: dict[str, dict[str, Any]] = {
+        f"--{key}": {f"data.planes.{key}": value, "data.planes.strict": True} for key, value in planes.items()
+    }
+    for key, value in fit.reading.pairing.model_dump(exclude_defaults=True).items():
+        flags["--" + key.replace("_", "-")] = {f"data.pairing.{key}": value}
+    if fit.footage:
+        flags["FOOTAGE"] = {"data.footage": fit.footage}
+    if fit.reading.stride:
+        flags["--stride"] = {"data.stride": fit.reading.stride}
+    if fit.reading.mask:
+        flags["--mask"] = {"data.mask": fit.reading.mask}
+    if fit.minutes:
+        flags["--minutes"] = {"train.minutes": fit.minutes}
+        if fit.minutes > 10:
+            flags["--minutes"]["data.max_pairs"] = round(PAIRS_A_MINUTE * fit.minutes)
+    if fit.steps:
+        every = -(-fit.steps // MOST_VALIDATIONS)
+        flags["--steps"] = {"train.minutes": None, "train.epoch_num": fit.steps, "train.epoch_size": 1}
+        flags["--steps"] |= {"train.val_epoch_size": every}
+    return [keyed_layer(flag, settings) for flag, settings in flags.items()]
+
+
+def _model_layers(model: str, distils: bool) -> list[Layer]:
+    """The architecture is the one that the weights name."""
+    weights = read_weights(model)
+    settings: dict[str, Any] = {"model": weights.config.model_dump(mode="json"), "train.pretrained_model": model}
+    if weights.config.type == "tacit":
+        settings["model"] |= {"smoother": True, "all_sweeps": True, "as_tested": distils}
+    else:
+        settings["train.lr_scheduler.params.max_lr"] = 1e-4  # larger networks are trained at lower rates
+        if distils:
+            settings |= LARGER_NETWORKS
+    return [keyed_layer(weights.source, settings)]
