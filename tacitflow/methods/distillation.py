@@ -22,8 +22,9 @@ from tacitflow.formats.frames import Size, to_array, to_tensor
 from tacitflow.inference.estimator import estimator_of, one_way
 from tacitflow.inference.evaluate import on_pair
 from tacitflow.inference.extrapolation import extrapolated
+from tacitflow.inference.motion.sampling import blurred
 from tacitflow.inference.no_data import around_no_data
-from tacitflow.inference.views import flow_over_views
+from tacitflow.inference.views import best_blur, flow_over_views
 from tacitflow.losses.self_teaching import every_estimate_term
 from tacitflow.methods.method import LabelBudget, Method, PairFlows, register_method
 from tacitflow.methods.step import Step, Terms
@@ -82,6 +83,7 @@ class Distillation(Method):
             own = [one_way(on_pair(flows_of.estimator, pairs, pair, frames), *frames)] if self.config.teacher else []
             first, second = on_device(*_completed(teacher, frames))
             flow = to_array(flow_over_views(teacher.module, first, second, on_device(*own))[0])
+            flow = blurred(flow, best_blur(teacher.module, first, second))
             return extrapolated(np.where(has_data(frames[0])[..., None] & has_data(frames[1]).any(), flow, np.nan))
 
         return label

@@ -43,7 +43,9 @@ def test_displacements_and_tracks_do_not_drift_on_either_side_of_the_reference(b
     assert errors[INNER].mean(axis=(1, 2, 3)).max() < 0.15  # OpenCV made the frames to 0.1 px; a sum is off by 0.56
     assert not found[7].any()
     *_, last = biased.track(frames, [[20, 20], [40, 30]], starts=[0, 3])
-    assert last.points == pytest.approx(np.outer([13, 10], STEP) + np.array([[20, 20], [40, 30]]), abs=0.25)  # and by 1 px
+    assert last.points == pytest.approx(
+        np.outer([13, 10], STEP) + np.array([[20, 20], [40, 30]]), abs=0.25
+    )  # and by 1 px
 
 
 def test_a_reference_that_no_longer_matches_is_told(command, tmp_path):

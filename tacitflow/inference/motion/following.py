@@ -14,7 +14,7 @@ import numpy as np
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.no_data import filled, has_data
 from tacitflow.inference.motion.pairs import Asked, Between, Motion
-from tacitflow.inference.motion.sampling import completed, grid_of, is_inside, sample
+from tacitflow.inference.motion.sampling import blurred, completed, grid_of, is_inside, sample
 from tacitflow.utils.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class _Follower:
         """H x W x 3: the displacement, and 1 where it is only the sum, since the reference could not correct it."""
         self.clip.check_sizes(self.reference, self.origin, place, frame)
         summed = self.displacement + sample(self.flow(self.last, frame), self.grid + self.displacement)
-        guess = _blurred(summed)
+        guess = blurred(summed, BLUR)
         rest = self.flow(self.origin, self.seen(frame, guess))
         corrected = rest + sample(guess, self.grid + rest)
         matches = _correlation(self.origin, self.seen(frame, corrected)) > MATCH
@@ -100,13 +100,6 @@ class _Follower:
         points = self.grid + displacement
         warped = sample(frame, points, cubic=True)
         return np.where((is_inside(points, frame) & has_data(warped))[..., None], warped, self.origin)
-
-
-def _blurred(field: np.ndarray) -> np.ndarray:
-    """A field that is linear stays as it is, up to its edges."""
-    reach = int(3 * BLUR)
-    padded = np.pad(field, ((reach, reach), (reach, reach), (0, 0)), "reflect", reflect_type="odd")
-    return cv2.GaussianBlur(padded, (2 * reach + 1,) * 2, BLUR)[reach:-reach, reach:-reach]
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Values of an H x W x C image at ... x 2 points (x, y), which need not be whole. Beyond an edge, the edge repeats."""
 
+import cv2
 import numpy as np
 
 from tacitflow.footage.no_data import has_data, interpolated, is_whole
@@ -17,6 +18,14 @@ def is_inside(points: np.ndarray, image: np.ndarray) -> np.ndarray:
 def completed(flow: np.ndarray) -> np.ndarray:
     """With a smooth guess where it is unknown."""
     return flow if is_whole(flow) else interpolated(flow, has_data(flow))
+
+
+def blurred(flow: np.ndarray, deviation: float) -> np.ndarray:
+    """A flow that is linear stays as it is, up to its edges."""
+    if not (reach := int(3 * deviation)):
+        return flow
+    padded = np.pad(flow, ((reach, reach), (reach, reach), (0, 0)), "reflect", reflect_type="odd")
+    return cv2.GaussianBlur(padded, (2 * reach + 1,) * 2, deviation)[reach:-reach, reach:-reach]
 
 
 def sample(image: np.ndarray, points: np.ndarray, cubic: bool = False) -> np.ndarray:
