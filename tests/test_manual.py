@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 
 from tests.clips import panning, write_frames, write_mp4
 from tests.support import REPO, options
@@ -47,6 +48,14 @@ def inputs(tmp_path):
     stack = np.broadcast_to(frames[:, None, None, :, :64, 0], (3, 2, 2, 64, 64)).astype(np.uint16)
     tifffile.imwrite(tmp_path / "cells.tif", stack, imagej=True, metadata={"axes": "TZCYX"})
     cv2.imwrite(str(tmp_path / "roi.png"), 255 * np.tri(64, dtype=np.uint8))
+    (tmp_path / "points.csv").write_text("x,y\n20,30\n40,12\n")
+    write_frames(tmp_path / "piv", panning(4, (64, 64))[..., 0])
+    write_frames(tmp_path / "speckle", frames[:2, :, :64, 0])
+    (tmp_path / "radar").mkdir()
+    for minute, frame in zip((50, 55), frames[:, :, :64, 0], strict=False):
+        Image.fromarray(np.where(np.tri(64, k=40), frame // 2, 255).astype(np.uint8)).convert("P").save(
+            tmp_path / f"radar/rain_20{minute}.gif", optimize=False
+        )
     for folder, names in {
         "kitti_raw/2011_09_26/2011_09_26_drive_0002_sync/image_02/data": "{:010d}.png",
         "kitti2015/training/image_2": ["000000_00.png", "000000_01.png", "000000_02.png"],
@@ -107,7 +116,9 @@ def check_benchmark(words, monkeypatch):
 
 
 # The plug-in guide needs its own files, and is run by cli/test_plugins.py.
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page != "extending.md"])
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if (commands(page) or blocks(page, "python")) and page != "extending.md"]
+)
 def test_the_commands_work(page, inputs, forked, process, bucket, monkeypatch):
     reader = Reader(forked, process)
     for line in commands(page):
@@ -125,10 +136,14 @@ def test_the_commands_work(page, inputs, forked, process, bucket, monkeypatch):
                 check_benchmark(shlex.split(line)[1:], monkeypatch)
             case _:
                 reader.type(line.replace("s3://bucket", bucket))
+    names = {"frame1": inputs[0], "frame2": inputs[1]}
+    monkeypatch.setenv("MPLBACKEND", "agg")
     for code in blocks(page, "python"):
-        names = {"frame1": inputs[0], "frame2": inputs[1]}
-        exec(code.replace("RUN", str(reader.run)), names)
-        assert names["flow"].shape == (64, 192, 2)
+        exec(code.replace("RUN", str(reader.run)).replace("minutes=10", "steps=1"), names)
+        if figure := re.search(r'savefig\("(.*)"', code):
+            assert cv2.imread(figure[1]).std() > 5
+        else:
+            assert names["flow"].shape == (64, 192, 2)
 
 
 @pytest.mark.parametrize("page", PAGES)

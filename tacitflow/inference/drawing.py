@@ -16,6 +16,11 @@ LEAST_SIDE = 32  # px; a legend would hide a smaller picture
 ARROWS_ACROSS, LEAST_SPACING = 48, 12
 
 
+def show_number(value: float) -> str:
+    """To three digits, with an exponent only if it is tiny or huge."""
+    return f"{float(f'{value:.3g}'):g}"
+
+
 def wheel(radius: int) -> np.ndarray:
     """The key to the colours: flow that points outward, and is at full colour at the rim."""
     span = np.linspace(-1, 1, 2 * radius)
@@ -32,7 +37,7 @@ def signed_with_legend(plane: np.ndarray, limit: float, name: str, unit: str) ->
     """Blue below zero and red above, at full colour from `limit` on; black where unknown."""
     size = _key_size(plane)
     bar = _signed(np.tile(np.linspace(-1, 1, 2 * size), (size, 1)))
-    return _with_legend(_signed(plane / limit), bar, name, f"+/-{limit:.2g} {unit}".removesuffix(" 1"))
+    return _with_legend(_signed(plane / limit), bar, name, f"+/-{show_number(limit)} {unit}".removesuffix(" 1"))
 
 
 def arrows(picture: np.ndarray, flow: np.ndarray, scale: float, label: str, spacing: int | None) -> np.ndarray:

@@ -20,7 +20,7 @@ from tacitflow.datasets.windows import WHOLE
 from tacitflow.formats.colour_wheel import colour_flow, colour_scale
 from tacitflow.formats.frames import encode_picture
 from tacitflow.inference.charts import charts
-from tacitflow.inference.drawing import wheel
+from tacitflow.inference.drawing import show_number, wheel
 from tacitflow.inference.estimator import Estimate, one_way
 from tacitflow.inference.evaluate import BASELINES, Scores, compare, on_pair, read_example
 from tacitflow.inference.pictures import error_picture, to_bytes
@@ -149,7 +149,7 @@ def _speed_in_words(speed: float, pair: Pair) -> str:
         return words
     times = [clip.seconds(at) or clip.moment(at) * (own.interval or 0) for at in (pair.first, pair.second)]
     seconds = 0 if clip.double_frames else times[1] - times[0]
-    speeds = dict.fromkeys(f"{speed * side / (seconds or 1):.3g}" for side in own.pixel_size)
+    speeds = dict.fromkeys(show_number(speed * side / (seconds or 1)) for side in own.pixel_size)
     return f"{words}, or {' x '.join(speeds)} {own.unit}{'/s' * bool(seconds)} by the file's calibration"
 
 

@@ -29,7 +29,7 @@ def assert_built_in(path):
 def test_fit_then_predict_on_clips_of_mixed_kinds_and_sizes(command, clip, tmp_path):
     write_frames(tmp_path / "more/short", panning(2, (70, 40)))
     tifffile.imwrite(tmp_path / "more/cells.tif", panning(5)[..., 0].astype("uint16"))
-    result = command("fit", clip, "more", "--steps", 3)
+    result = command("fit", clip, "more", "--steps", 3, "--set", "data.data_aug.para_crop=[64,64]")
     folder = result.folder
     assert re.fullmatch(r"\d{8}_\d{6}_my_clip", folder.name)
     assert "footage: 10 pairs" in result.out

@@ -1,15 +1,17 @@
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
+import tifffile
 from playwright.sync_api import sync_playwright
 
 from tacitflow.formats.flow_files import write_flow
 from tacitflow.trainer.jobs.published import recipe_of
 from tacitflow.trainer.run.folder import RunFolder
 from tests.clips import panning, write_frames
-from tests.support import PLUGIN, config_of, validation_lines, write_drive, write_frame
+from tests.support import PLUGIN, config_of, options, validation_lines, write_drive, write_frame
 
 MARKUP = "<img src=x onerror=alert(1)> & co"
 
@@ -45,12 +47,28 @@ def test_the_page_of_a_fit(command, tiny, visit, tmp_path):
         "DIS",
         "zero flow",
     ]
-    scores = [line["val/held_back/misfit"] for line in validation_lines(folder).values()]
+    scores = [line["val/fitted/misfit"] for line in validation_lines(folder).values()]
+    gaps = [line["val/fitted/teacher_gap"] for line in validation_lines(folder).values()]
     shown = page.locator("#scores tr", has_text="misfit").locator("td").all_inner_texts()
-    assert list(map(float, shown[:2])) == pytest.approx([scores[0], min(scores)], abs=1e-4)
-    assert page.locator("svg").count() == 2
+    assert list(map(float, shown[:2])) == pytest.approx([scores[0], scores[gaps.index(min(gaps))]], abs=1e-4)
+    assert page.locator("svg").count() == 3
+    assert page.locator(".helped").inner_text().startswith("The fit ")
+    assert page.locator(".legend").count() == 6
     assert page.locator("#typical .row").count() == page.locator("#worst .row").count() == 3
     assert MARKUP in page.locator("#worst h3").first.inner_text()
+
+
+def test_a_stack_is_shown_in_whole_frames_and_in_its_own_units(command, tiny, visit, tmp_path):
+    scales = {"axes": "TYX", "unit": "um", "finterval": 4}
+    tifffile.imwrite(tmp_path / "cells.tif", panning(2)[..., 0], imagej=True, resolution=(0.5, 0.5), metadata=scales)
+    small = options("data.data_aug.para_crop=[32,32]", "methods.collage.size=[32,32]")
+    page = visit(command("fit", "cells.tif", "-m", tiny().folder, "--steps", 1, *small, *PLUGIN).folder / "report.html")
+    assert page.evaluate("[...new Set([...document.images].map(image => image.naturalWidth))]") == [64]
+    assert re.fullmatch(r"From frame 0 of .* to frame 1 of .*, scored on a part of it", page.locator("h3").inner_text())
+    pixels, speed = re.search(r"is (\S+) px, or (\S+) um/s", page.locator(".legend").inner_text()).groups()
+    assert float(speed) == pytest.approx(float(pixels) / 2, rel=0.01)
+    ours, still = map(float, page.locator("#scores tr", has_text="misfit").locator("td").all_inner_texts()[1::2])
+    assert ("worse than no motion" in page.content()) == (ours > still)
 
 
 def test_several_runs_stand_side_by_side(command, tiny, visit):

@@ -118,3 +118,12 @@ def test_a_teacher_that_is_absent_is_refused_before_the_run(command, tmp_path):
     result = command("fit", clip, "--set", "methods.distillation.teacher=gone.pth")
     assert str(tmp_path / "gone.pth") in result.refusal()
     assert not (tmp_path / "results").exists()
+
+
+def test_it_can_be_the_last_stage_of_another_recipe(tiny):
+    stage = '{"epoch": 3, "methods": {"distillation": {"teacher": "builtin", "samples_per_label": 6}}}'
+    folder = tiny("--set", f"train.stage2={stage}").folder
+    terms = [{key for key in line if key.startswith("loss/")} for line in step_lines(folder).values()]
+    assert [own == {"loss/distillation"} for own in terms] == [False] * 9 + [True] * 3
+    assert labels(folder, "step")
+    assert not labels(folder, "validation")  # it has ground truth

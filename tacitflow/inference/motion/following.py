@@ -45,7 +45,11 @@ def displacements(
     follower, size = _Follower(between, clip, reference, origin), origin[..., 0].size
     with tempfile.TemporaryFile() as waiting:
         for place, frame in _backwards(clip, places[:count], max(BLOCK_BYTES // origin.nbytes, 1)):
-            waiting.write(follower.advance(place, frame).data)
+            found = follower.advance(place, frame)
+            try:
+                waiting.write(found.data)
+            except OSError as error:
+                raise InputError(f"Cannot write in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR.") from error
         follower.restart()
         for number, (place, frame) in enumerate(zip(places, clip.scaled(places), strict=True)):
             if number < count:

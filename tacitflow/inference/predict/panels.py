@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tacitflow.inference.drawing import arrows, signed_with_legend
+from tacitflow.inference.drawing import arrows, show_number, signed_with_legend
 from tacitflow.inference.pictures import to_bytes
 from tacitflow.inference.predict.outputs import Result, Target
 from tacitflow.inference.predict.quantities import derived_units
@@ -11,8 +11,8 @@ from tacitflow.inference.predict.quantities import derived_units
 def speed_label(target: Target, result: Result) -> str:
     """What full colour stands for. Colours show px, so oblong pixels give it two values: along x, and along y."""
     if not (target.units and target.options.has_scales):
-        return f"{result.scales.speed:.3g} px"
-    speeds = dict.fromkeys(f"{speed:.3g}" for speed in result.scales.speed * target.units.to_speed(result.start))
+        return f"{show_number(result.scales.speed)} px"
+    speeds = dict.fromkeys(show_number(speed) for speed in result.scales.speed * target.units.to_speed(result.start))
     return f"{' x '.join(speeds)} {target.units.speed}"
 
 
