@@ -16,7 +16,7 @@ def run(arguments: Sequence[str]) -> None:
     add("--minutes", type=positive, metavar="M", help="how long to train (default: 10)")
     add("--steps", type=count, metavar="N", help="or how many steps; such a run repeats exactly")
     add("--from-scratch", action="store_true", help="start from random weights, with generated scenes mixed in")
-    add("--photometric", action="store_true", help="learn from photometric losses and collages, not from a teacher")
+    add("--photometric", action="store_true", help="learn from photometric losses, and not from a teacher")
     parser.add_weights_flag()
     parser.add_footage_flags()
     parser.add_run_flags("fit")

@@ -61,6 +61,7 @@ class LossConfig(Section):
 
 class MethodConfig(Section):
     always: ClassVar[bool] = False  # every stage has the method, even if its config does not name it
+    weights_keys: ClassVar[tuple[str, ...]] = ()  # those that name weights, whose paths are made absolute
 
 
 class DataConfig(Section):

@@ -5,7 +5,7 @@ less than it did: one pass, on a crop, and at a smaller scale.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
@@ -41,6 +41,8 @@ class DistillationConfig(MethodConfig):
     teacher: str | None = None  # weights whose views are taken, in place of the model's own
     samples_per_label: PositiveInt = 50
     time_share: Annotated[float, Field(gt=0, le=0.9)] = 0.3  # of train.minutes, at most, for labelling
+
+    weights_keys: ClassVar = ("teacher",)
 
 
 @register_method("distillation", DistillationConfig)

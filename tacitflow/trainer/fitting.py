@@ -10,7 +10,7 @@ from tacitflow import storage
 from tacitflow.config.checking import translated
 from tacitflow.config.layers import Layer, flatten, keyed_layer, option_layer
 from tacitflow.footage.search.keywords import Reading
-from tacitflow.models.weights import BUILT_IN, read_weights
+from tacitflow.models.weights import BUILT_IN, Weights, read_weights
 from tacitflow.trainer.jobs.request import Request
 from tacitflow.trainer.launch.start import launch
 from tacitflow.trainer.page import write_report
@@ -20,17 +20,9 @@ from tacitflow.utils.errors import InputError
 
 log = logging.getLogger(__name__)
 
-DISTILLING, PHOTOMETRIC, FROM_SCRATCH = "fit_distillation", "fit", "fit_from_scratch"  # the configs
+DISTILLING, DISTILLING_LARGE = "fit_distillation", "fit_distillation_large"  # the configs
+PHOTOMETRIC, FROM_SCRATCH = "fit", "fit_from_scratch"
 PHOTOMETRIC_KEYS = re.compile(r"loss\..*|methods\.(?!distillation$).*|data\.(segments|scenes_share)|train\.stage\d+")
-# For distilling into any other network than ours, whose passes are slow and whose flow is coarser.
-LARGER_NETWORKS = {
-    "methods.distillation.teacher": BUILT_IN,
-    "data.data_aug.para_crop": [128, 256],
-    "data.data_aug.shrinks": [1, 1, 2],
-    "train.lr_scheduler.params.max_lr": 8e-4,
-    "train.epoch_num": 2,
-    "train.valid_size": 1,
-}
 MOST_VALIDATIONS = 5  # in a run that is counted in steps
 PAIRS_A_MINUTE = 200  # of long footage that are looked at, and never fewer than the config's
 
@@ -54,8 +46,9 @@ def run_fit(fit: Fit, request: Request, processes: int | None) -> str | None:
     request = replace(request, layers=_flag_layers(fit))
     if not request.resume:
         name = request.name or re.sub(r"[^\w.-]+", "_", storage.stem(storage.absolute(fit.footage[0]))).strip("_")
-        config = _recipe(fit, request)
-        start = [] if fit.from_scratch else _model_layers(request.model or BUILT_IN, distils=config == DISTILLING)
+        weights = None if fit.from_scratch else read_weights(request.model or BUILT_IN)
+        config = _recipe(fit, request, weights)
+        start = [_model_layer(request.model or BUILT_IN, weights, config)] if weights else []
         request = replace(request, config=config, name=name or "footage", layers=[*request.layers, *start])
     device = pick_device(request.device)
     if folder := launch(request, device, processes, request.plugin):
@@ -65,15 +58,15 @@ def run_fit(fit: Fit, request: Request, processes: int | None) -> str | None:
     return folder
 
 
-def _recipe(fit: Fit, request: Request) -> str:
+def _recipe(fit: Fit, request: Request, weights: Weights | None) -> str:
     """Segments, and the keys of losses and of other methods, mean something only to the photometric recipe."""
-    if fit.from_scratch:
+    if not weights:
         return FROM_SCRATCH
     sections = flatten(translated(list(map(option_layer, request.settings)))).items()
     keys = (f"{name}.{key}" for name, part in sections if isinstance(part, dict) for key in part)
-    return (
-        PHOTOMETRIC if fit.photometric or request.segments or any(map(PHOTOMETRIC_KEYS.fullmatch, keys)) else DISTILLING
-    )
+    if fit.photometric or request.segments or any(map(PHOTOMETRIC_KEYS.fullmatch, keys)):
+        return PHOTOMETRIC
+    return DISTILLING if weights.config.type == "tacit" else DISTILLING_LARGE
 
 
 def _flag_layers(fit: Fit) -> list[Layer]:
@@ -100,14 +93,11 @@ def _flag_layers(fit: Fit) -> list[Layer]:
     return [keyed_layer(flag, settings) for flag, settings in flags.items()]
 
 
-def _model_layers(model: str, distils: bool) -> list[Layer]:
+def _model_layer(model: str, weights: Weights, recipe: str) -> Layer:
     """The architecture is the one that the weights name."""
-    weights = read_weights(model)
     settings: dict[str, Any] = {"model": weights.config.model_dump(mode="json"), "train.pretrained_model": model}
     if weights.config.type == "tacit":
-        settings["model"] |= {"smoother": True, "all_sweeps": True, "as_tested": distils}
-    else:
+        settings["model"] |= {"smoother": True, "all_sweeps": True, "as_tested": recipe == DISTILLING}
+    elif recipe == PHOTOMETRIC:
         settings["train.lr_scheduler.params.max_lr"] = 1e-4  # larger networks are trained at lower rates
-        if distils:
-            settings |= LARGER_NETWORKS
-    return [keyed_layer(weights.source, settings)]
+    return keyed_layer(weights.source, settings)

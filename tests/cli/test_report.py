@@ -39,7 +39,7 @@ def visit():
 @pytest.mark.slow
 def test_the_page_of_a_fit(command, tiny, visit, tmp_path):
     frames = write_frames(tmp_path / MARKUP, panning(7))
-    folder = command("fit", frames, "-m", tiny().folder, "--steps", 2, *PLUGIN).folder
+    folder = command("fit", frames, "-m", tiny().folder, "--steps", 2, *options("train.valid_size=2"), *PLUGIN).folder
     page = visit(shutil.move(folder / "report.html", tmp_path / "alone.html"), width=400)
     assert page.locator("#scores tr").first.locator("th").all_inner_texts()[1:] == [
         "before",

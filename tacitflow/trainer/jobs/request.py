@@ -14,7 +14,6 @@ from tacitflow.config.schema import CLASSICAL
 from tacitflow.config.stages import Config
 from tacitflow.datasets.sources.footage import FootageConfig
 from tacitflow.datasets.sources.layouts import is_placeholder
-from tacitflow.methods.distillation import DistillationConfig
 from tacitflow.models.weights import BUILT_IN, read_weights
 from tacitflow.trainer.jobs.debug import debug_layer
 from tacitflow.trainer.run.checkpoints import Checkpoint, read_checkpoint
@@ -149,8 +148,9 @@ def _anchored(config: Config) -> Layer:
     if config.train.pretrained_model != BUILT_IN:
         paths["train.pretrained_model"] = config.train.pretrained_model
     for prefix, methods in [("", config.methods), *((f"train.{each.name}.", each.methods) for each in config.stages)]:
-        if isinstance(section := methods.get("distillation"), DistillationConfig) and section.teacher != BUILT_IN:
-            paths[f"{prefix}methods.distillation.teacher"] = section.teacher
+        for name, section in methods.items():
+            named = ((key, path) for key, path in section if key in section.weights_keys and path != BUILT_IN)
+            paths |= {f"{prefix}methods.{name}.{key}": path for key, path in named}
     real = {key: path for key, path in paths.items() if isinstance(path, str) and not is_placeholder(path)}
     anchored: dict[str, Any] = {key: storage.absolute(path) for key, path in real.items()}
     if isinstance(config.data, FootageConfig):
