@@ -85,9 +85,10 @@ def wanted_labels(draws: Draws, steps: range, budget: LabelBudget | None) -> dic
 
 
 def validation_labelling(method: Method, pairs: PairSet, folder: str, ranks: Ranks) -> Labelling:
-    """Of all the pairs of a validation set."""
+    """Of the pairs of a validation set, in a random order, since the time may not suffice for all."""
     own = storage.join(folder, f"validation_of_{len(pairs.pairs)}_pairs")
-    urls = {place: storage.join(own, f"{place:08d}.png") for place in range(len(pairs.pairs))}
+    places = keyed_rng(0, "validation labels").permutation(len(pairs.pairs)).tolist()
+    urls = {place: storage.join(own, f"{place:08d}.png") for place in places}
     return Labelling(method, pairs, ranks, urls)
 
 

@@ -34,6 +34,7 @@ from tacitflow.utils.signals import StopRequest
 log = logging.getLogger(__name__)
 
 VALIDATION_BATCH = 4  # the unit of train.valid_size
+JUDGING_SHARE = 0.1  # of train.minutes, at most, for labelling the validation set
 
 
 def train(job: Job, ranks: Ranks, stop: StopRequest) -> None:
@@ -181,13 +182,20 @@ class _Run:
         return self.validation[count]
 
     def with_references(self, pairs: PairSet) -> PairSet:
-        """If the run has a judge: with its labels, which are made from the run's first weights."""
+        """If the run has a judge: those that it has had time to label, from the run's first weights."""
         if not (judge := self.job.judge):
             return pairs
         labelling = validation_labelling(judge, pairs, self.job.folder.path(LABELS), self.ranks)
-        self.label(labelling, read_weights(self.job.folder.path(FIRST)))
-        self.ranks.gather(None)
-        return replace(pairs, references=list(labelling.urls.values()))
+        minutes = self.job.config.train.minutes
+        if self.state.validation_due or not (minutes and labelling.done()):
+            self.label(labelling, read_weights(self.job.folder.path(FIRST)), 60 * JUDGING_SHARE * (minutes or math.inf))
+        done = labelling.done()
+        places = done if minutes and done else range(len(pairs.pairs))
+        if len(places) < len(pairs.pairs):
+            log.info("Validating on the %d of %d pairs that have labels.", len(places), len(pairs.pairs))
+        return replace(
+            pairs, pairs=[pairs.pairs[at] for at in places], references=[labelling.urls[at] for at in places]
+        )
 
     def stop_signal(self) -> int:
         """The one that any rank has had, or 0."""

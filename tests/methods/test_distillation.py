@@ -81,10 +81,17 @@ def test_labelling_stops_after_its_share_of_the_minutes(command, tiny, tmp_path,
     weights = tiny().folder
     monkeypatch.setattr("tacitflow.trainer.loop.time", type("Clock", (), {"monotonic": iter(range(10**6)).__next__}))
     clip = write_frames(tmp_path / "clip", panning(13, (32, 32)))
-    result = command("fit", clip, "-m", weights, "--minutes", 0.5, *SMALL, *PLUGIN)
+    line = ("fit", clip, "-m", weights, "--minutes", 0.5, *SMALL, *options("train.valid_size=2"), *PLUGIN)
+    result = command(*line, "--run-dir", "run")
+    assert "Validating on the 4 of 8 pairs" in result.out
+    assert len(step_lines(result.folder)) > 1
+    figures = gaps(result.folder, "fitted")
+    max(result.folder.glob("checkpoints/*")).unlink()
+    assert "Labelling" not in command(*line, "--run-dir", "run").out
+    assert gaps(result.folder, "fitted")[0] == figures[0]
     assert 4 < len(labels(result.folder, "step")) <= 0.3 * 30 + 1
     assert json.loads((result.folder / "config.json").read_text())["methods"]["distillation"]["teacher"] == "builtin"
-    assert np.abs(read_flow(str(labels(result.folder, "step")[0])) - (2, 1))[8:-8, 8:-8].mean() < 0.1
+    assert np.abs(read_flow(str(min(labels(result.folder, "step").values()))) - (2, 1))[8:-8, 8:-8].mean() < 0.1
 
 
 def test_no_data_gets_no_label_and_does_not_drag_the_rest(command, tmp_path):
