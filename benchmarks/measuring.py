@@ -35,7 +35,7 @@ def vorticity(folder: Path) -> None:
         )
         x, y, u, v, _ = windef.simple_multipass(*frames, settings)
         x, y = x[0], np.sort(y[:, 0])  # its y points up, and its rows stay in the image's order
-        points, flow = np.dstack(np.meshgrid(x, y)) - 0.5, tacitflow.load()(*frames)
+        points, flow = np.dstack(np.meshgrid(x, y)) - 0.5, tacitflow.load()(frames[0], frames[1])
         found = {"OpenPIV": np.gradient(-v, x, axis=1) - np.gradient(u, y, axis=0)}
         planes = {
             f"window {side}": derived(gradient(flow, side), ["vorticity"])["vorticity"]
@@ -74,7 +74,7 @@ def deforming(count: int, noise: float, seed: int) -> tuple[np.ndarray, list[np.
     return np.stack(frames).clip(0, 255).astype(np.uint8), truths
 
 
-def drift(_: Path) -> None:
+def drift(_data: Path) -> None:
     """The mean error in the last of 101 frames, over the points that stay in view."""
     estimator = tacitflow.load()
     for noise in (3, 10):

@@ -81,7 +81,17 @@ def test_labelling_stops_after_its_share_of_the_minutes(command, tiny, tmp_path,
     weights = tiny().folder
     monkeypatch.setattr("tacitflow.trainer.loop.time", type("Clock", (), {"monotonic": iter(range(10**6)).__next__}))
     clip = write_frames(tmp_path / "clip", panning(13, (32, 32)))
-    line = ("fit", clip, "-m", weights, "--minutes", 0.5, *SMALL, *options("train.valid_size=2"), *PLUGIN)
+    line = (
+        "fit",
+        clip,
+        "-m",
+        weights,
+        "--minutes",
+        0.5,
+        *SMALL,
+        *options("train.valid_size=2", "train.save_iter=1"),
+        *PLUGIN,
+    )
     result = command(*line, "--run-dir", "run")
     assert "Validating on the 4 of 8 pairs" in result.out
     assert len(step_lines(result.folder)) > 1
