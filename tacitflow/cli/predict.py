@@ -62,6 +62,7 @@ def run(arguments: Sequence[str]) -> None:
     if given.window and not given.derive:
         parser.error("--window is for --derive")
 
+    flags = {name: value for name, value in vars(given).items() if name not in NOT_COMPARED}
     options = Options(
         stride=given.stride or 1,
         backward=given.backward,
@@ -77,13 +78,12 @@ def run(arguments: Sequence[str]) -> None:
         mean=given.mean,
         y_up=given.y_up,
         reference=0 if given.reference is None and set(given.format) == {"aligned"} else given.reference,
-        provenance=_provenance(given),
+        provenance=_provenance(given, flags),
     )
     estimator = model_from(given)
     footage = footage_from(given.inputs, given, one_file=names_a_file(given.out))
     clips = footage.clips
     plan = make_plan(clips, given.out, given.format, options, given.inputs, weights_from(given))
-    flags = {name: value for name, value in vars(given).items() if name not in NOT_COMPARED}
     progress = Progress(plan, fingerprint_of(plan, estimator, flags), given.resume, given.overwrite)
     predict(estimator, progress, footage.account.say)
     if storage.suffix(given.out) == ".png" and not given.format:
@@ -91,9 +91,8 @@ def run(arguments: Sequence[str]) -> None:
     print(storage.absolute(given.out))
 
 
-def _provenance(given: argparse.Namespace) -> dict[str, str]:
+def _provenance(given: argparse.Namespace, flags: dict[str, object]) -> dict[str, str]:
     """It names no URL, as one may carry a signature."""
-    flags = {name: value for name, value in vars(given).items() if name not in NOT_COMPARED}
     used = {name: value for name, value in flags.items() if value not in (None, []) and value is not False}
     used |= {name: _last_part(url) for name in ("mask", "pair_with") if (url := getattr(given, name))}
     return {

@@ -12,6 +12,7 @@ from tacitflow.utils.errors import InputError
 
 FRAME_SUFFIXES = (".png", ".jpg", ".jpeg", ".ppm", ".pgm", ".bmp", ".tif", ".tiff", ".webp")
 RANGE_SLACK = 0.1  # cubic resampling and added noise leave float frames a little outside [0, 1]
+MOST_CHANNELS = 4  # RGB and alpha
 MAX_PIXELS = 300_000_000  # in a frame; the largest camera sensors have 250 million
 
 Size = tuple[int, int]  # height, width
@@ -70,7 +71,7 @@ def to_rgb(image: np.ndarray, name: str) -> np.ndarray:
     """Grey or RGB, with or without alpha, as H x W x 3."""
     if image.ndim == 2:
         image = image[..., None]
-    if image.ndim != 3 or image.shape[2] > 4 or image.size == 0:
+    if image.ndim != 3 or image.shape[2] > MOST_CHANNELS or image.size == 0:
         raise InputError(f"A frame must be H x W or H x W x C with 1 to 4 channels, but {name} is {image.shape}.")
     return image[..., :3] if image.shape[2] >= 3 else image[..., :1].repeat(3, axis=2)
 

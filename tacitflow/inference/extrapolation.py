@@ -5,6 +5,7 @@ from itertools import product
 import cv2
 import numpy as np
 
+from tacitflow.footage.no_data import has_data
 from tacitflow.inference.motion.sampling import grid_of
 
 TILE, REACH = 160, 48  # px: the pixels that leave share a homography with the others within this distance
@@ -20,7 +21,7 @@ def extrapolated(flow: np.ndarray) -> np.ndarray:
     ends, result = grid + flow, flow.copy()
     leaves, usable = ((ends < 0) | (ends > (width - 1, height - 1))).any(axis=-1), np.zeros((height, width), bool)
     usable[::MATCH_SPACING, ::MATCH_SPACING] = True
-    usable &= ~leaves & np.isfinite(flow).all(axis=-1)
+    usable &= ~leaves & has_data(flow)
     for top, left in product(range(0, height, TILE), range(0, width, TILE)):
         tile, own = np.s_[top : top + TILE, left : left + TILE], np.zeros_like(leaves)
         own[tile] = leaves[tile]

@@ -119,12 +119,10 @@ def _row(
     bound = {name: on_pair(method, pairs, pair, (first, second)) for name, method in methods.items()}
     flows = {name: one_way(method, first, second) for name, method in bound.items()}
     speed = colour_scale(truth.flow if truth else flows[ours])
-    coloured = {f"{name}: {scores[name].by_pair[place]:.3f}": flow for name, flow in flows.items()}
     pictures = {"first frame": to_bytes(first)}
-    pictures |= {
-        name: colour_flow(flow, speed)
-        for name, flow in (coloured | ({"true flow": truth.flow} if truth else {})).items()
-    }
+    pictures |= {f"{name}: {scores[name].by_pair[place]:.3f}": colour_flow(flow, speed) for name, flow in flows.items()}
+    if truth:
+        pictures["true flow"] = colour_flow(truth.flow, speed)
     if errors:
         pictures[f"error, {ours}"] = error_picture(first, second, flows[ours], truth.flow if truth else None)
     return _Row(title, _speed_in_words(speed, pair), [(name, _data_url(picture)) for name, picture in pictures.items()])
@@ -135,9 +133,10 @@ def _shown(pair: Pair) -> tuple[Pair, str]:
     if not isinstance(pair, ClipPair):
         return pair, str(pair)
     title, whole = f"From {pair} to {pair.chunk.clip.where(pair.second)}", replace(pair, window=WHOLE)
-    if whole.frames()[0].shape == pair.frames()[0].shape:
+    shape = whole.frames()[0].shape
+    if pair.window == WHOLE or shape == pair.frames()[0].shape:
         return pair, title
-    if whole.frames()[0][..., 0].size > LARGEST_SHOWN:
+    if shape[0] * shape[1] > LARGEST_SHOWN:
         return pair, f"{title}, the part that is scored"
     return whole, f"{title}, scored on a part of it"
 

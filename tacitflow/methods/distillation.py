@@ -5,6 +5,7 @@ less than it did: one pass, on a crop, and at a smaller scale.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -19,7 +20,7 @@ from tacitflow.datasets.pairs import Pair
 from tacitflow.datasets.sets import PairSet
 from tacitflow.footage.no_data import has_data, is_whole
 from tacitflow.formats.frames import Size, to_array, to_tensor
-from tacitflow.inference.estimator import estimator_of, one_way
+from tacitflow.inference.estimator import Estimate, estimator_of, one_way
 from tacitflow.inference.evaluate import on_pair
 from tacitflow.inference.extrapolation import extrapolated
 from tacitflow.inference.motion.sampling import blurred
@@ -94,20 +95,15 @@ class Distillation(Method):
         assert step.batch.labels is not None
         (first, second), (labels, known) = step.pair, step.batch.labels.split((2, 1), dim=1)
         view = View(first, second, labels, known, step.batch.segments)
-        return {"distillation": self.config.weight * step.teach(view, _distance)}
+        distance = partial(every_estimate_term, answer=ANSWER_WEIGHT)
+        return {"distillation": self.config.weight * step.teach(view, distance)}
 
     def after_pass(self, step: Step, answer: Flows, view: View) -> None:
         """Its only pass is the step's first."""
         step.flows, step.visible, step.scored = answer, view.visible, view.visible
 
 
-def _distance(estimates: Sequence[Tensor], target: Tensor, known: Tensor) -> Tensor:
-    return every_estimate_term(estimates, target, known, ANSWER_WEIGHT)
-
-
-def _completed(
-    estimate: Callable[[np.ndarray, np.ndarray], np.ndarray], frames: Sequence[np.ndarray]
-) -> list[np.ndarray]:
+def _completed(estimate: Estimate, frames: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The frames with their pixels without data filled in as for a prediction, so that all views share that work."""
     last = list(frames)
 

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tacitflow import storage
@@ -30,7 +30,7 @@ PAIRS_A_MINUTE = 200  # of long footage that are looked at, and never fewer than
 @dataclass(frozen=True)
 class Fit:
     footage: Sequence[str]
-    reading: Reading = field(default_factory=Reading)
+    reading: Reading
     minutes: float | None = None
     steps: int | None = None
     from_scratch: bool = False

@@ -76,7 +76,7 @@ def wanted_labels(draws: Draws, steps: range, budget: LabelBudget | None) -> dic
     positions = range(size * steps.start, size * steps.stop)
     places: Sequence[int] = everything
     if budget:
-        count = min(math.ceil(size * len(draws.phase.steps) / budget.samples), MOST_LABELS, len(everything))
+        count = math.ceil(size * len(draws.phase.steps) / budget.samples)
         rng = keyed_rng(draws.phase.config.seed, "labels", draws.phase.steps.start)
         places = rng.choice(len(everything), min(MOST_LABELS, len(everything)), replace=False)[:count].tolist()
     elif len(positions) < LAPS * len(everything):

@@ -7,9 +7,8 @@ import numpy as np
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.planes import Planes
 from tacitflow.footage.readers.arrays.look import Look
+from tacitflow.formats.frames import MOST_CHANNELS
 from tacitflow.utils.errors import InputError
-
-MOST_CHANNELS = 4
 
 
 def array_axes(frames: np.ndarray) -> str:

@@ -32,10 +32,10 @@ class _Others(BaseModel):
 class Reading(NamedTuple):
     """How footage is to be read and paired."""
 
-    planes: Planes = Planes(strict=True)
-    pairing: Pairing = Pairing()
-    stride: int | None = None
-    mask: str | None = None
+    planes: Planes
+    pairing: Pairing
+    stride: int | None
+    mask: str | None
 
 
 def paths_or_array(footage: AnyFootage, keywords: Mapping[str, Any]) -> list[str] | np.ndarray:

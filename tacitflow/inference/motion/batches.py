@@ -7,11 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tacitflow.formats.frames import RANGE_SLACK
+from tacitflow.formats.frames import MOST_CHANNELS, RANGE_SLACK
 from tacitflow.inference.motion.pairs import Motion
 from tacitflow.utils.errors import InputError
-
-MOST_CHANNELS = 4
 
 
 def is_batch(frames: np.ndarray) -> bool:

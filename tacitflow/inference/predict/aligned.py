@@ -12,13 +12,13 @@ from tacitflow.footage.clip import Stored
 from tacitflow.footage.continuity import Kind
 from tacitflow.footage.no_data import has_data, interpolated
 from tacitflow.inference.motion.sampling import completed, grid_of, is_inside, sample
+from tacitflow.inference.predict.hyperstack import LARGEST_CLASSIC
 from tacitflow.inference.predict.outputs import Output, Result, Target
 from tacitflow.inference.predict.records import Records
 from tacitflow.utils.errors import InputError
 
 IMAGEJ_TYPES = (np.uint8, np.uint16, np.float32)
 GDAL_NODATA = 42113
-LARGEST_CLASSIC = 2**32 - 2**25  # bytes of pixels in a TIFF file that is no BigTIFF
 
 
 class Aligned(Output):

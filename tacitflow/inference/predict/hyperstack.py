@@ -14,6 +14,8 @@ from tacitflow.inference.predict.outputs import Output, Result, Target
 from tacitflow.inference.predict.quantities import Quantities
 from tacitflow.inference.predict.records import Records
 
+LARGEST_CLASSIC = 2**32 - 2**25  # bytes of pixels in a TIFF file that is no BigTIFF
+
 
 def stack_description(own: Quantities, channels: Mapping[str, str], count: int) -> dict[str, Any]:
     """The keywords of tifffile for `count` time steps of those channels, which are given with their units."""
@@ -72,7 +74,7 @@ class Hyperstack(Output):
                 shape=shape,
                 dtype="<f4",
                 **stack_description(self.quantities, self.quantities.units, count),
-                truncate=4 * int(np.prod(shape)) > 2**32 - 2**25,  # as ImageJ does past 4 GB: list only the first page
+                truncate=4 * int(np.prod(shape)) > LARGEST_CLASSIC,  # as ImageJ does: list only the first page
                 returnoffset=True,
             )
         assert place
