@@ -23,7 +23,8 @@ from tacitflow.utils.errors import InputError
 BEST = "best.safetensors"
 LAST = "last.safetensors"
 PREFIX = "model."
-BUILT_IN = "builtin"  # stands for the weights that ship with the package
+SHIPPED = ("builtin-2",)  # the weights that come with the package, by generation
+BUILT_IN = "builtin"  # stands for the last of them
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # DataParallel and torch.compile add these, at any depth
 
 
@@ -79,10 +80,20 @@ class Weights:
         model.load_state_dict(tensors)
 
 
+def is_built_in(url: str) -> bool:
+    """A user's own file of such a name comes first."""
+    return url in (BUILT_IN, *SHIPPED) and not storage.exists(url)
+
+
+def model_name(url: str) -> str:
+    """A name that means the same weights in every later release."""
+    return SHIPPED[-1] if url == BUILT_IN and is_built_in(url) else url
+
+
 def weights_file(url: str) -> str:
     """The file that `read_weights` opens."""
-    if url == BUILT_IN and not storage.exists(url):
-        url = Path(__file__).with_name("builtin.safetensors").as_posix()
+    if is_built_in(url):
+        url = Path(__file__).with_name(f"{model_name(url)}.safetensors").as_posix()
     if not storage.is_file(url) and storage.exists(url):
         present = [name for name in (BEST, LAST) if storage.is_file(storage.join(url, name))]
         if not present:
