@@ -26,7 +26,7 @@ gc.set_threshold(100_000)  # each full collection walks all of torch, and tracin
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["PYTHONPATH"] = os.pathsep.join([str(REPO), str(REPO / "tests/startup")])
 os.environ["TRITON_INTERPRET"] = str(int(not torch.cuda.is_available()))  # read when Triton is imported
-multiprocessing.set_forkserver_preload(["tacitflow.cli", "torch._dynamo", "torch.distributed.fsdp"])
+multiprocessing.set_forkserver_preload(["tacitflow.cli.train", "torch._dynamo", "torch.distributed.fsdp"])
 
 SLOW_FIXTURES = {"process", "background", "forked", "s3_server"}
 

@@ -1,23 +1,35 @@
 """The command line. With no command word, it trains."""
 
+import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import import_module
 
-import cv2
-import torch
-
-from tacitflow.cli import evaluate, export, fit, predict, report, segment, submit, track, train
 from tacitflow.utils.console import show_log
 from tacitflow.utils.errors import CommandError, InputError, Interrupted, suggest
 
-COMMANDS = {
-    command.__name__.rpartition(".")[2]: command.run
-    for command in (train, fit, predict, track, evaluate, report, export, submit, segment)
-}
 OUT_OF_MEMORY = (
     "There is not enough memory for frames of this size; crop them, scale them down, or train with a smaller batch."
 )
+
+
+def _run(command: str, arguments: Sequence[str]) -> None:
+    """Only this command is imported. torch's objects live until the exit, so the collector need never walk them."""
+    if is_start := "torch" not in sys.modules and gc.isenabled():
+        gc.disable()
+    module = import_module(f"{__name__}.{command}")
+    if is_start:
+        gc.freeze()
+        gc.enable()
+    module.run(arguments)
+
+
+COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
+    command: partial(_run, command)
+    for command in ("train", "fit", "predict", "track", "evaluate", "report", "export", "submit", "segment")
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -37,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
-    except (MemoryError, RuntimeError, cv2.error) as error:
+    except Exception as error:
         if not _is_out_of_memory(error):
             raise
         print(f"error: {OUT_OF_MEMORY}", file=sys.stderr)
@@ -46,5 +58,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _is_out_of_memory(error: Exception) -> bool:
     """On a CPU, torch and OpenCV have no class of error for it."""
+    import cv2
+    import torch
+
     words = ("can't allocate memory", "bad_alloc", "Insufficient memory", "MPS backend out of memory")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(each in str(error) for each in words)
+    says_so = isinstance(error, RuntimeError | cv2.error) and any(each in str(error) for each in words)
+    return says_so or isinstance(error, MemoryError | torch.OutOfMemoryError)

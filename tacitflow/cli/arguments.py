@@ -3,11 +3,9 @@
 import argparse
 import math
 import re
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import fields
-from typing import Any, Literal, NoReturn, get_args
+from typing import Literal, NoReturn, get_args
 
 from tacitflow.footage.naming.timeline import Gaps
 from tacitflow.footage.planes import AXES, Planes
@@ -18,7 +16,6 @@ from tacitflow.formats.frames import Size
 from tacitflow.inference.estimator import FlowEstimator, load
 from tacitflow.models.tacit import PRESETS
 from tacitflow.models.weights import BUILT_IN, weights_file
-from tacitflow.trainer.jobs.request import Request
 from tacitflow.utils.errors import InputError
 from tacitflow.utils.plugin_modules import import_plugins
 
@@ -70,22 +67,6 @@ class Parser(argparse.ArgumentParser):
         add("--axes", type=_axes, help="a stack's axes, such as TYX or TCYX, if the file is unclear or wrong")
         add("--nodata", type=_number, metavar="VALUE", help="the value, or palette index, of pixels with no data")
 
-    def add_run_flags(self, group: str) -> None:
-        add = self.add_argument_group("the run").add_argument
-        add("--set", dest="settings", action="append", default=[], metavar="KEY=VALUE", help="change a config key")
-        add("--segments", metavar="URL", help="a folder that tacitflow segment wrote; or classical, to make them now")
-        add("--seed", type=int, help="replaces the config's seed")
-        add(
-            "--nproc", "--n_gpu", type=count, metavar="N", help="processes to share the batch (default: the GPUs, or 1)"
-        )
-        add("--out", default=Request.out, metavar="URL", help="the output root (default: %(default)s)")
-        add("--exp_folder", default=group, help="the group folder under it (default: %(default)s)")
-        add("-n", "--name", help="the last part of the run folder's name")
-        add("--run-dir", metavar="URL", help="exactly this run folder; resumed if it holds a run")
-        add("-r", "--resume", metavar="RUN", help="go on with a run; with -c, --set or --checkpoint, fork it")
-        add("--dry-run", action="store_true", help="time one step of every stage, and write nothing")
-        add("--checkpoint", metavar="WHICH", help="where to fork: a step, best, last, or stageN for just before it")
-
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
         """Parse, and import the plug-ins."""
         words: list[str] = []
@@ -99,11 +80,6 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see {self.prog} --help.")
-
-
-def request_from(options: argparse.Namespace, command: Sequence[str], **more: Any) -> Request:
-    given = {field.name: getattr(options, field.name) for field in fields(Request) if field.name in options}
-    return Request(**given | more, command=[sys.argv[0], *command])
 
 
 def model_from(options: argparse.Namespace) -> FlowEstimator:

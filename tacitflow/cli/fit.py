@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from tacitflow.cli.arguments import Parser, count, pairing_from, planes_from, positive, request_from
+from tacitflow.cli.arguments import Parser, count, pairing_from, planes_from, positive
+from tacitflow.cli.run_flags import add_run_flags, request_from
 from tacitflow.footage.search.keywords import Reading
 from tacitflow.trainer.fitting import Fit, run_fit
 
@@ -19,7 +20,7 @@ def run(arguments: Sequence[str]) -> None:
     add("--photometric", action="store_true", help="learn from photometric losses, and not from a teacher")
     parser.add_weights_flag()
     parser.add_footage_flags()
-    parser.add_run_flags("fit")
+    add_run_flags(parser, "fit")
     options = parser.read(arguments)
     if not options.footage and not options.resume:
         parser.error("name the footage to fit, or a run to go on with (--resume)")

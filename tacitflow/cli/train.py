@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from tacitflow.cli.arguments import Parser, request_from
+from tacitflow.cli.arguments import Parser
+from tacitflow.cli.run_flags import add_run_flags, request_from
 from tacitflow.trainer.jobs.request import DEFAULT_CONFIG, Request
 from tacitflow.trainer.launch.start import launch
 from tacitflow.utils.devices import pick_device
@@ -21,7 +22,7 @@ def run(arguments: Sequence[str]) -> None:
     add("-m", "--model", metavar="WEIGHTS", help="weights to start from; validated before the first step")
     add("--DEBUG", dest="debug", action="store_true", help="a short run through every stage and train set")
     add("--version", action="version", version=__version__)
-    parser.add_run_flags(Request.exp_folder)
+    add_run_flags(parser, Request.exp_folder)
     options = parser.read(arguments)
     if folder := launch(request_from(options, arguments), pick_device(options.device), options.nproc, options.plugin):
         print(folder)

@@ -1,6 +1,7 @@
 """A pair's frames, flow, occlusion and error as pictures."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -9,9 +10,11 @@ from tacitflow.footage.no_data import filled
 from tacitflow.formats.colour_wheel import colour_flow, colour_scale
 from tacitflow.formats.frames import to_array, to_tensor
 from tacitflow.inference.estimator import Estimate, both_ways
-from tacitflow.inference.evaluate import Example
 from tacitflow.inference.motion.pairs import visibility
 from tacitflow.ops.image.warp import warp
+
+if TYPE_CHECKING:  # `predict` has no use for the data sets
+    from tacitflow.inference.evaluate import Example
 
 WHITEST_EPE = 5.0  # px
 WHITEST_WARP_ERROR = 0.25
@@ -41,7 +44,7 @@ def error_picture(first: np.ndarray, second: np.ndarray, flow: np.ndarray, truth
     return to_bytes(np.abs(warped - first).mean(axis=-1, keepdims=True) / WHITEST_WARP_ERROR)
 
 
-def example_pictures(estimate: Estimate, example: Example) -> Pictures:
+def example_pictures(estimate: Estimate, example: "Example") -> Pictures:
     first, second, truth = example
     forward, backward = both_ways(estimate, first, second)
     return pair_pictures(first, second, forward, visibility(forward, backward), truth.flow if truth else None)

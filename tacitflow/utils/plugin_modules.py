@@ -1,4 +1,4 @@
-"""Importing the modules that `--plugin` names. Nothing else in tacitflow imports by name."""
+"""Importing the modules that `--plugin` names. Nothing else in tacitflow imports a name that a user gives."""
 
 import importlib
 import importlib.util
