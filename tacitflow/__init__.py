@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tacitflow.utils.threads import shorten_spin_waits
 from tacitflow.version import __version__
 
 if TYPE_CHECKING:
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 __all__ = ["__version__", "fit", "load"]
 
 _HOMES = {"fit": "tacitflow.interface", "load": "tacitflow.inference.estimator"}
+
+shorten_spin_waits()
 
 
 def __getattr__(name: str) -> Any:
