@@ -72,29 +72,22 @@ def units_of(clip: Clip, options: Options) -> Units:
         interval = interval or nominal or _own_interval(clip)
     if options.pixel_size:
         pixel_size, length = (options.pixel_size[0],) * 2, options.pixel_size[1]
-    if nominal and options.reference is None:
+    in_pairs = options.reference is None
+    if nominal:
         uneven = f"The frames of {clip.url} are from {show_time(steps.min())} to {show_time(steps.max())} apart"
         if options.interval and usual < MOSTLY:
             raise InputError(f"{uneven}, so no one --frame-interval fits; use --calibrated in its place.")
         if options.calibrated and not options.interval:
-            log.info("%s; each pair's speed uses its own interval.", uneven)
-        else:
-            meaning = ", which --frame-interval replaces" if options.interval else "; --calibrated makes it per second"
-            level = logging.INFO if usual == 1 else logging.WARNING
-            log.log(
-                level, "%s, so each pair's speed is scaled to a frame of %s%s.", uneven, show_time(nominal), meaning
+            log.info(
+                "%s; %s.", uneven, "each pair's speed uses its own interval" if in_pairs else "each keeps its time"
             )
-    return Units(
-        clip,
-        options.stride,
-        pixel_size,
-        length,
-        interval,
-        nominal,
-        usual == 1,
-        options.y_up,
-        options.reference is not None,
-    )
+        else:
+            exact = "per second" if in_pairs else "seconds"
+            meaning = ", which --frame-interval replaces" if options.interval else f"; --calibrated makes it {exact}"
+            level = logging.INFO if usual == 1 else logging.WARNING
+            scaled = "each pair's speed" if in_pairs else "the time"
+            log.log(level, "%s, so %s is scaled to a frame of %s%s.", uneven, scaled, show_time(nominal), meaning)
+    return Units(clip, options.stride, pixel_size, length, interval, nominal, usual == 1, options.y_up, not in_pairs)
 
 
 def mention_scales(clips: Sequence[Clip], options: Options, measured: bool) -> None:

@@ -97,6 +97,14 @@ def test_a_falling_frame_rate_gives_one_speed_or_a_refusal(measure, stride):
     assert "from 33.33 ms to 100 ms apart" in measure(clip, "--frame-interval", "33ms").refusal()
 
 
+def test_the_times_of_displacements_follow_the_same_rules(measure):
+    clip, flags = Clocks(SLOWING), ("--reference", 0)
+    assert "no one --frame-interval fits" in measure(clip, *flags, "--frame-interval", "33ms").refusal()
+    assert "the time is scaled to a frame of 33.33 ms" in measure(clip, *flags).err
+    rows = rows_of(measure(clip, *flags, "--calibrated").folder / "speed.csv")
+    assert [float(row["time_s"]) for row in rows] == pytest.approx(SLOWING)
+
+
 def test_jitter_is_evened_out_with_no_warning(measure):
     assert_speed(result := measure(Clocks(JITTERY), "--frame-interval", "1ms"), "px_per_s", 2000, 1000)
     assert "warning" not in result.err
