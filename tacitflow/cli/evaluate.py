@@ -14,6 +14,7 @@ from tacitflow.datasets.sources.catalog import find_sets
 from tacitflow.datasets.sources.footage import all_pairs
 from tacitflow.inference.estimator import Estimate
 from tacitflow.inference.evaluate import BASELINES, Scores, compare
+from tacitflow.inference.provenance import model_label
 from tacitflow.utils.console import Meter
 from tacitflow.utils.devices import pick_device
 from tacitflow.utils.errors import InputError
@@ -37,8 +38,9 @@ def run(arguments: Sequence[str]) -> None:
     options = parser.read(arguments)
 
     ranks = Ranks(pick_device(options.device))
-    model: Estimate = model_from(options)
-    methods = {"model": model, **BASELINES}
+    model = model_from(options)
+    methods: dict[str, Estimate] = {"model": model, **BASELINES}
+    label = model_label(options.model, model)
     root, *others = options.data
     sets = [] if others or storage.is_file(root) else [each.spread(options.max_pairs or 0) for each in find_sets(root)]
     if sets and (flags := footage_flags(options)):
@@ -63,8 +65,10 @@ def run(arguments: Sequence[str]) -> None:
         if not options.json:
             _print_table(each.name, each.note, scores)
     if options.json:
-        json.dump({name: _as_json(scores) for name, scores in results.items()}, sys.stdout)
+        json.dump({name: {"model": label, **_as_json(scores)} for name, scores in results.items()}, sys.stdout)
         print()
+    else:
+        print(f"model: {label}")
 
 
 def _print_table(name: str, note: str, scores: dict[str, Scores]) -> None:

@@ -16,8 +16,7 @@ from tacitflow.inference.predict.options import Options
 from tacitflow.inference.predict.plan import make_plan
 from tacitflow.inference.predict.progress import Progress
 from tacitflow.inference.predict.stream import predict
-from tacitflow.models.weights import BUILT_IN
-from tacitflow.version import __version__
+from tacitflow.inference.provenance import provenance_of
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +62,7 @@ def run(arguments: Sequence[str]) -> None:
         parser.error("--window is for --derive")
 
     flags = {name: value for name, value in vars(given).items() if name not in NOT_COMPARED}
+    estimator = model_from(given)
     options = Options(
         stride=given.stride or 1,
         backward=given.backward,
@@ -78,9 +78,8 @@ def run(arguments: Sequence[str]) -> None:
         mean=given.mean,
         y_up=given.y_up,
         reference=0 if given.reference is None and set(given.format) == {"aligned"} else given.reference,
-        provenance=_provenance(given, flags),
+        provenance=provenance_of(given.model, estimator) | {"options": _used(given, flags)},
     )
-    estimator = model_from(given)
     footage = footage_from(given.inputs, given, one_file=names_a_file(given.out))
     clips = footage.clips
     plan = make_plan(clips, given.out, given.format, options, given.inputs, weights_from(given))
@@ -91,15 +90,11 @@ def run(arguments: Sequence[str]) -> None:
     print(storage.absolute(given.out))
 
 
-def _provenance(given: argparse.Namespace, flags: dict[str, object]) -> dict[str, str]:
-    """It names no URL, as one may carry a signature."""
+def _used(given: argparse.Namespace, flags: dict[str, object]) -> str:
+    """The flags, as JSON. It names no URL, as one may carry a signature."""
     used = {name: value for name, value in flags.items() if value not in (None, []) and value is not False}
     used |= {name: _last_part(url) for name in ("mask", "pair_with") if (url := getattr(given, name))}
-    return {
-        "source": f"tacitflow {__version__}",
-        "model": _last_part(given.model or BUILT_IN),
-        "options": json.dumps(used),
-    }
+    return json.dumps(used)
 
 
 def _last_part(url: str) -> str:

@@ -24,6 +24,7 @@ from tacitflow.inference.motion.tracking import Tracks, check_points, tracked
 from tacitflow.inference.pictures import to_bytes
 from tacitflow.inference.predict.plan import files_of
 from tacitflow.inference.predict.side_by_side import USUAL_RATE, SideBySide
+from tacitflow.inference.provenance import as_lines, provenance_of
 from tacitflow.storage.clashes import check_outputs
 from tacitflow.utils.console import Meter
 from tacitflow.utils.errors import InputError
@@ -67,7 +68,7 @@ def run(arguments: Sequence[str]) -> None:
         if draft.suffix.lower() == ".csv":
             _write_table(draft, steps, points.ids)
         else:
-            _write_video(draft, steps, clip.rate or USUAL_RATE)
+            _write_video(draft, steps, clip.rate or USUAL_RATE, as_lines(provenance_of(options.model, estimator)))
     list_results([out], options.inputs)
     print(out)
 
@@ -98,9 +99,9 @@ def _write_table(path: Path, steps: Steps, ids: Sequence[str]) -> None:
             )
 
 
-def _write_video(path: Path, steps: Steps, rate: float) -> None:
+def _write_video(path: Path, steps: Steps, rate: float, comment: str) -> None:
     history: deque[np.ndarray] = deque(maxlen=TRAIL)
-    with path.open("wb") as file, closing(VideoWriter(file, path.suffix.lower(), rate)) as writer:
+    with path.open("wb") as file, closing(VideoWriter(file, path.suffix.lower(), rate, comment)) as writer:
         for frame, tracks in steps:
             history.append(tracks.points)
             writer.write(trails(to_bytes(frame), history, tracks.visible))

@@ -12,8 +12,9 @@ import numpy as np
 class VideoWriter:
     """H.264, which every player opens. Its sides must be even, so an odd one gets a black line."""
 
-    def __init__(self, file: IO[bytes], suffix: str, rate: float) -> None:
+    def __init__(self, file: IO[bytes], suffix: str, rate: float, comment: str = "") -> None:
         self.container = av.open(file, "w", format=_container(suffix))
+        self.container.metadata.update({"comment": comment} if comment else {})
         options = {"crf": "18", "x264-params": "cpu-independent=1"}  # the same frames, whatever the instruction set
         self.stream = self.container.add_stream("libx264", Fraction(rate).limit_denominator(1001), options)
         self.count = 0
@@ -31,9 +32,10 @@ class VideoWriter:
         self.container.close()
 
 
-def join_videos(parts: Sequence[Path], path: Path, suffix: str) -> None:
+def join_videos(parts: Sequence[Path], path: Path, suffix: str, comment: str) -> None:
     """Videos that `VideoWriter` wrote alike, one after the other, without encoding them again."""
     with av.open(f"file:{path}", "w", format=_container(suffix)) as joined:
+        joined.metadata["comment"] = comment
         stream, elapsed = None, 0
         for part in parts:
             with av.open(f"file:{part}") as source:

@@ -21,9 +21,11 @@ from tacitflow.formats.colour_wheel import colour_flow, colour_scale
 from tacitflow.formats.frames import encode_picture
 from tacitflow.inference.charts import charts
 from tacitflow.inference.drawing import show_number, wheel
-from tacitflow.inference.estimator import Estimate, one_way
+from tacitflow.inference.estimator import Estimate, FlowEstimator, one_way
 from tacitflow.inference.evaluate import BASELINES, Scores, compare, on_pair, read_example
 from tacitflow.inference.pictures import error_picture, to_bytes
+from tacitflow.inference.provenance import tensors_hash
+from tacitflow.models.weights import SHIPPED
 from tacitflow.utils.console import Meter
 from tacitflow.utils.ranks import Ranks
 
@@ -57,7 +59,7 @@ class Run:
     config: Config
     lines: Sequence[dict[str, Any]]  # of metrics.jsonl
     before: Estimate | None
-    after: Estimate
+    after: FlowEstimator
     published: Published | None = None
     verdict: str | None = None
 
@@ -87,6 +89,8 @@ def _described(run: Run, label: str) -> dict[str, Any]:
     steps = max((line.get("step", 0) for line in run.lines), default=0)
     command = shlex.join(["tacitflow", *map(str, run.command[1:])])
     described = {"label": label, "name": run.name, "model": run.config.model.type, "steps": steps, "command": command}
+    start = run.config.train.pretrained_model  # a bare `builtin` meant another model in an earlier release
+    described |= {"tensors": tensors_hash(run.after), "start": start if start in SHIPPED else None}
     return described | {"published": run.published, "verdict": run.verdict, "total_steps": run.config.total_steps}
 
 

@@ -15,6 +15,7 @@ from tacitflow.inference.motion.sampling import completed, grid_of, is_inside, s
 from tacitflow.inference.predict.hyperstack import LARGEST_CLASSIC
 from tacitflow.inference.predict.outputs import Output, Result, Target
 from tacitflow.inference.predict.records import Records
+from tacitflow.inference.provenance import as_lines
 from tacitflow.utils.errors import InputError
 
 IMAGEJ_TYPES = (np.uint8, np.uint16, np.float32)
@@ -64,12 +65,12 @@ class Aligned(Output):
                 extratags=[]
                 if self.fill is None
                 else [(GDAL_NODATA, "s", 0, repr(float(self.fill)).removesuffix(".0"), True)],
-                **self._calibration(axes, imagej),
+                **self._description(axes, imagej),
             )
         storage.move_in(draft, self.url)
 
-    def _calibration(self, axes: str, imagej: bool) -> dict[str, Any]:
-        """The file's own, except where a flag gives another."""
+    def _description(self, axes: str, imagej: bool) -> dict[str, Any]:
+        """The scales are the file's own, except where a flag gives another."""
         options, (size, unit, interval, z_step) = self.target.options, self.target.clip.calibration
         if options.pixel_size:
             z_step = z_step if options.pixel_size[1] == unit else None
@@ -85,6 +86,7 @@ class Aligned(Output):
                     f"PhysicalSize{axis}": side,
                     f"PhysicalSize{axis}Unit": side and unit.replace("um", "\N{MICRO SIGN}m"),
                 }
+        said["Info" if imagej else "Description"] = as_lines(options.provenance)
         return {"metadata": {"axes": axes} | {key: value for key, value in said.items() if value}, **more}
 
 

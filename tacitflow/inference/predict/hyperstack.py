@@ -13,6 +13,7 @@ from tacitflow.footage.continuity import Kind
 from tacitflow.inference.predict.outputs import Output, Result, Target
 from tacitflow.inference.predict.quantities import Quantities
 from tacitflow.inference.predict.records import Records
+from tacitflow.inference.provenance import as_lines
 
 LARGEST_CLASSIC = 2**32 - 2**25  # bytes of pixels in a TIFF file that is no BigTIFF
 
@@ -22,7 +23,10 @@ def stack_description(own: Quantities, channels: Mapping[str, str], count: int) 
     units, labels = own.target.units, [name + f" ({unit})" * (unit != "1") for name, unit in channels.items()]
     assert units
     metadata: dict[str, Any] = {"axes": "TCYX", "mode": "grayscale", "Labels": labels * count}
-    metadata |= {"unit": "pixel" if units.length == "px" else units.length}
+    metadata |= {
+        "unit": "pixel" if units.length == "px" else units.length,
+        "Info": as_lines(own.target.options.provenance),
+    }
     step = units.stride if units.from_reference else 1
     metadata |= {"finterval": units.interval * step} if units.interval and units.timed and units.steady else {}
     return {"resolution": tuple(1 / (side * own.spacing) for side in units.pixel_size), "metadata": metadata}

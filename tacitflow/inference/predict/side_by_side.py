@@ -20,6 +20,7 @@ from tacitflow.inference.predict.outputs import Output, Result
 from tacitflow.inference.predict.panels import arrow_picture, derived_pictures, speed_label
 from tacitflow.inference.predict.quantities import derived_units
 from tacitflow.inference.predict.records import Records
+from tacitflow.inference.provenance import as_lines
 
 USUAL_RATE = 25.0  # frames a second, for a video of footage that names none
 WHITEST_UNCERTAINTY = 2.0  # px
@@ -68,7 +69,7 @@ class SideBySide(Output):
         if rest:
             parts.append(self.drafts / "video_end.mp4")
             self._encode(whole, rest, parts[-1])
-        join_videos(parts, draft, storage.suffix(self.url))
+        join_videos(parts, draft, storage.suffix(self.url), as_lines(self.target.options.provenance))
         storage.move_in(draft, self.url)
 
     def _encode(self, part: int, count: int, path: Path) -> None:

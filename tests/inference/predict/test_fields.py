@@ -8,6 +8,7 @@ import xarray as xr
 
 from tacitflow.inference.motion.fields import DERIVED, derived, gradient, on_grid
 from tacitflow.inference.motion.sampling import grid_of
+from tacitflow.models.weights import SHIPPED
 from tests.clips import all_frames, clips_of, panning, write_frames
 
 GRID = grid_of(np.zeros((64, 96)))
@@ -70,7 +71,7 @@ def test_netcdf_holds_the_fields_with_their_coordinates_and_units(command, clip,
     assert data.v_mean.values == pytest.approx(data.v.mean("time").values, rel=1e-5)
     assert data.v_rms.values == pytest.approx(data.v.std("time").values, rel=1e-4)
     assert data.uv_covariance.values == pytest.approx(xr.cov(data.u, data.v, "time", ddof=0).values, rel=1e-4, abs=1e-6)
-    assert (data.attrs["model"], data.attrs["derivative_window_px"]) == ("builtin", 13)
+    assert (data.attrs["model"], data.attrs["derivative_window_px"]) == (SHIPPED[-1], 13)
 
 
 def test_the_tables_and_the_stacks_hold_what_netcdf_does(command, clip):
