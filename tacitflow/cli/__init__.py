@@ -1,12 +1,12 @@
 """The command line. With no command word, it trains."""
 
-import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 
+from tacitflow.utils.collector import lasting_imports
 from tacitflow.utils.console import show_log
 from tacitflow.utils.errors import CommandError, InputError, Interrupted, suggest
 
@@ -16,13 +16,9 @@ OUT_OF_MEMORY = (
 
 
 def _run(command: str, arguments: Sequence[str]) -> None:
-    """Only this command is imported. torch's objects live until the exit, so the collector need never walk them."""
-    if is_start := "torch" not in sys.modules and gc.isenabled():
-        gc.disable()
-    module = import_module(f"{__name__}.{command}")
-    if is_start:
-        gc.freeze()
-        gc.enable()
+    """Only this command is imported."""
+    with lasting_imports():
+        module = import_module(f"{__name__}.{command}")
     module.run(arguments)
 
 

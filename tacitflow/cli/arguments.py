@@ -3,8 +3,9 @@
 import argparse
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Literal, NoReturn, get_args
 
 from tacitflow.footage.naming.timeline import Gaps
@@ -83,9 +84,12 @@ class Parser(argparse.ArgumentParser):
 
 
 def model_from(options: argparse.Namespace) -> FlowEstimator:
-    return load(
-        options.model, size=options.size, device=options.device, segmenter=options.segmenter, preset=options.preset
-    )
+    return loader_from(options)(device=options.device)
+
+
+def loader_from(options: argparse.Namespace) -> Callable[..., FlowEstimator]:
+    """It takes the `device`."""
+    return partial(load, options.model, size=options.size, segmenter=options.segmenter, preset=options.preset)
 
 
 def weights_from(options: argparse.Namespace) -> str:

@@ -8,21 +8,24 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from tacitflow import storage
-from tacitflow.cli.arguments import Parser, count, footage_from, index, model_from, positive, weights_from
+from tacitflow.cli.arguments import Parser, count, footage_from, index, loader_from, positive, weights_from
 from tacitflow.inference.motion.fields import DERIVED, WINDOW
 from tacitflow.inference.predict.fingerprint import fingerprint_of
 from tacitflow.inference.predict.formats import FORMATS, names_a_file
 from tacitflow.inference.predict.options import Options
 from tacitflow.inference.predict.plan import make_plan
+from tacitflow.inference.predict.processes import Processes, devices_for
 from tacitflow.inference.predict.progress import Progress
 from tacitflow.inference.predict.stream import predict
 from tacitflow.inference.provenance import provenance_of
+from tacitflow.utils.devices import pick_device
+from tacitflow.utils.errors import InputError
 
 log = logging.getLogger(__name__)
 
 SECONDS = {"": 1, "ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
 # At a resume, these flags may differ, or what they lead to is compared instead.
-NOT_COMPARED = {"resume", "overwrite", "device", "plugin", "inputs", "out", "format", "model", "mask"}
+NOT_COMPARED = {"resume", "overwrite", "device", "nproc", "plugin", "inputs", "out", "format", "model", "mask"}
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -43,6 +46,7 @@ def run(arguments: Sequence[str]) -> None:
     add("--max-speed", type=positive, metavar="PX", help="the flow drawn at full colour (default: from the clip)")
     add("--overwrite", action="store_true", help="replace files that exist")
     add("--resume", action="store_true", help="go on from the finished pairs of this same command")
+    add("--nproc", type=count, default=1, metavar="N", help="processes to share the pairs, each on its own GPU if any")
     parser.add_model_flags()
     parser.add_footage_flags()
     add = parser.add_argument_group("measuring").add_argument
@@ -62,7 +66,12 @@ def run(arguments: Sequence[str]) -> None:
         parser.error("--window is for --derive")
 
     flags = {name: value for name, value in vars(given).items() if name not in NOT_COMPARED}
-    estimator = model_from(given)
+    reference = 0 if given.reference is None and set(given.format) == {"aligned"} else given.reference
+    if given.nproc > 1 and reference is not None:
+        raise InputError("Each displacement from a reference depends on the frame before it, so leave out --nproc.")
+    load, devices = loader_from(given), devices_for(given.nproc, pick_device(given.device))
+    processes = Processes(devices, load, given.plugin) if len(devices) > 1 else None
+    estimator = load(device="cpu" if processes else given.device)
     options = Options(
         stride=given.stride or 1,
         backward=given.backward,
@@ -77,14 +86,14 @@ def run(arguments: Sequence[str]) -> None:
         grid=given.grid,
         mean=given.mean,
         y_up=given.y_up,
-        reference=0 if given.reference is None and set(given.format) == {"aligned"} else given.reference,
+        reference=reference,
         provenance=provenance_of(given.model, estimator) | {"options": _used(given, flags)},
     )
     footage = footage_from(given.inputs, given, one_file=names_a_file(given.out))
     clips = footage.clips
     plan = make_plan(clips, given.out, given.format, options, given.inputs, weights_from(given))
     progress = Progress(plan, fingerprint_of(plan, estimator, flags), given.resume, given.overwrite)
-    predict(estimator, progress, footage.account.say)
+    predict(estimator, progress, footage.account.say, processes)
     if storage.suffix(given.out) == ".png" and not given.format:
         log.info("This is a 16-bit KITTI flow file; for a picture, add --format colour.")
     print(storage.absolute(given.out))

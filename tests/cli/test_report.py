@@ -7,7 +7,9 @@ import pytest
 import tifffile
 from playwright.sync_api import sync_playwright
 
+from tacitflow import load
 from tacitflow.formats.flow_files import write_flow
+from tacitflow.inference.provenance import tensors_hash
 from tacitflow.trainer.jobs.published import recipe_of
 from tacitflow.trainer.run.folder import RunFolder
 from tests.clips import panning, write_frames
@@ -51,6 +53,7 @@ def test_the_page_of_a_fit(command, tiny, visit, tmp_path):
     gaps = [line["val/fitted/teacher_gap"] for line in validation_lines(folder).values()]
     shown = page.locator("#scores tr", has_text="misfit").locator("td").all_inner_texts()
     assert list(map(float, shown[:2])) == pytest.approx([scores[0], scores[gaps.index(min(gaps))]], abs=1e-4)
+    assert f"(tensors {tensors_hash(load(folder))})" in page.locator(".runs").inner_text()
     assert page.locator("svg").count() == 3
     assert page.locator(".helped").inner_text().startswith("The fit ")
     assert page.locator(".legend").count() == 6

@@ -1,6 +1,6 @@
 """From a clip's frames to all that is written of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tacitflow.formats.colour_wheel import SLOWEST_SCALE, colour_scale
-from tacitflow.inference.estimator import FlowEstimator, between, one_way
 from tacitflow.inference.motion.following import displacements
-from tacitflow.inference.motion.pairs import Motion
+from tacitflow.inference.motion.pairs import Asked, Motion
 from tacitflow.inference.predict.outputs import Result, Scales, Target
+from tacitflow.inference.predict.processes import Pending, Start
 from tacitflow.inference.predict.quantities import derived_planes
 from tacitflow.storage import Outage
 from tacitflow.utils.errors import InputError
@@ -22,43 +22,55 @@ FAINTEST = 1e-9  # the least limit of a derived field's colours
 
 class Turn(NamedTuple):
     frames: tuple[np.ndarray, ...]  # a pair, or the one frame whose displacement from the reference is found
-    motion: Callable[[], Motion[np.ndarray]]  # not called if every format has its result already
+    motion: Pending | None  # None if every format has its result already
 
 
-def turns(estimator: FlowEstimator, target: Target, done: int) -> Iterator[Turn]:
-    """Those after the first `done`. A displacement depends on all the frames since the reference, so none is spared."""
+def turns(start: Start, target: Target, done: int, kept: int) -> Iterator[Turn]:
+    """Those after the first `done`, of which those before `kept` need no motion.
+
+    A displacement depends on all the frames since the reference, so none is spared.
+    """
     clip, options = target.clip, target.options
     if done == len(target.starts):
         return
     if options.reference is None:
-        for pair in clip.pairs(target.starts[done:], options.stride):
-            yield Turn(pair, partial(between, estimator, *pair, options.asked))
+        for index, pair in enumerate(clip.pairs(target.starts[done:], options.stride), done):
+            yield Turn(pair, start(*pair, options.asked) if index >= kept else None)
         return
-    found = displacements(partial(between, estimator), clip, target.starts, options.reference)
+    found = displacements(lambda *arguments: start(*arguments)(), clip, target.starts, options.reference)
     for frame, motion in islice(found, done, None):
         yield Turn((frame,), partial(motion._replace, occlusion=motion.occlusion if options.occlusion else None))
 
 
-def result_of(target: Target, index: int, turn: Turn, scales: Scales | None) -> Result:
-    start, (flow, backward, occluded, uncertainty) = target.starts[index], turn.motion()
+def result_of(
+    target: Target, index: int, frame: np.ndarray, motion: Motion[np.ndarray], scales: Scales | None
+) -> Result:
+    start, (flow, backward, occluded, uncertainty) = target.starts[index], motion
     derived = derived_planes(target, start, flow)
     scales = scales or _scales_of(target, flow, derived)
     flows = [flow] if backward is None else [flow, backward]
-    return Result(index, start, turn.frames[0], flows, occluded, uncertainty, derived, scales)
+    return Result(index, start, frame, flows, occluded, uncertainty, derived, scales)
 
 
-def scales_to_draw(estimator: FlowEstimator, target: Target) -> Scales:
-    """For the whole clip, from pairs spread over it. The fastest of them may be a cut, so it is left out."""
-    places = sorted({int(place) for place in np.linspace(0, len(target.starts) - 1, PAIRS_FOR_COLOURS)})
-    starts, found = [target.starts[place] for place in places], []
-    for start, pair in zip(starts, _readable(target, starts), strict=False):
-        flow = one_way(estimator, *pair)
-        found.append(_scales_of(target, flow, derived_planes(target, start, flow)))
+def samples(start: Start, target: Target) -> Iterator[Turn]:
+    """Pairs spread over the clip."""
+    return (Turn(pair, start(*pair, Asked())) for pair in _readable(target, _sampled(target)))
+
+
+def scales_to_draw(target: Target, flows: Iterable[np.ndarray]) -> Scales:
+    """For the whole clip, from the flows of its `samples`. The fastest of them may be a cut, so it is left out."""
+    pairs = zip(flows, _sampled(target), strict=False)
+    found = [_scales_of(target, flow, derived_planes(target, start, flow)) for flow, start in pairs]
     if not found:
         return Scales(target.options.max_speed or SLOWEST_SCALE, {})
     rank = -2 if len(found) > 3 and target.options.reference is None else -1
     limits = {name: sorted(each.limits[name] for each in found)[rank] for name in found[0].limits}
     return Scales(sorted(each.speed for each in found)[rank], limits)
+
+
+def _sampled(target: Target) -> list[int]:
+    places = {int(place) for place in np.linspace(0, len(target.starts) - 1, PAIRS_FOR_COLOURS)}
+    return [target.starts[place] for place in sorted(places)]
 
 
 def _scales_of(target: Target, flow: np.ndarray, derived: dict[str, np.ndarray]) -> Scales:

@@ -20,15 +20,13 @@ class Killed(BaseException):
     pass
 
 
-def break_off(command, monkeypatch, *line, pair=3, how=KeyboardInterrupt):
+def break_off(command, monkeypatch, *line, pair=3):
     """Run a command, and stop it when `pair` pairs of a clip are finished."""
     write = Records.write
 
     def stopping(records, index, record):
-        if records.path.name == "steps" and index == pair - isinstance(how, int):
-            if not isinstance(how, int):
-                raise how
-            os.kill(os.getpid(), how)
+        if records.path.name == "steps" and index == pair:
+            raise KeyboardInterrupt
         write(records, index, record)
 
     with monkeypatch.context() as patch:
@@ -74,10 +72,18 @@ def test_a_killed_process_is_resumed_to_the_same_result(command, process, frames
     assert (tmp_path / "out/f0.flo").stat().st_mtime_ns == first.st_mtime_ns
 
 
-@pytest.mark.parametrize(("how", "code"), [(KeyboardInterrupt, 130), (signal.SIGTERM, 143)])
-def test_only_the_unfinished_pairs_are_computed(command, model, frames, monkeypatch, how, code):
+@pytest.mark.parametrize("code", [130, 143])
+def test_only_the_unfinished_pairs_are_computed(command, model, frames, monkeypatch, code):
     line = (frames, "-f", "flo,colour,video,tiff,csv", "-o")
-    stopped = break_off(command, monkeypatch, *line, "out", pair=5, how=how)
+
+    def signalling(*arguments, **keywords):
+        if code == 143 and model.pairs == 6 + 4:  # during the fifth pair; six went to the colours
+            os.kill(os.getpid(), signal.SIGTERM)
+        return model(*arguments, **keywords)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("tacitflow.inference.estimator.FlowEstimator._flows", signalling)
+        stopped = break_off(command, monkeypatch, *line, "out", pair=5)
     assert (stopped.code, "with --resume" in stopped.err) == (code, True)
     model.pairs = 0
     resumed = contents(command("predict", *line, "out", "--resume").folder)

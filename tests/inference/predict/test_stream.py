@@ -6,12 +6,16 @@ import numpy as np
 import pytest
 import tifffile
 
+from tacitflow.footage.clip import Clip
+from tacitflow.footage.readers import video as video_reader
 from tacitflow.inference.predict.options import Options
+from tacitflow.inference.predict.pair_files import Flo
 from tacitflow.inference.predict.plan import make_plan
 from tacitflow.inference.predict.progress import Progress
 from tacitflow.inference.predict.stream import predict
 from tests.clips import clips_of, panning, write_frames, write_mp4
 from tests.results import contents, rows_of
+from tests.support import wait_for
 
 
 def test_memory_does_not_grow_with_the_length(tmp_path):
@@ -30,6 +34,31 @@ def test_memory_does_not_grow_with_the_length(tmp_path):
     peak(4)  # imports
     frame_bytes = 96 * 128 * 3
     assert peak(120) - peak(20) < 5 * frame_bytes
+
+
+def test_a_video_is_read_once_and_written_while_the_network_works(command, model, tmp_path, monkeypatch):
+    """Each side waits for the other, so work that is done in turn would never end."""
+    count, read, written, begun = 12, [], [], []
+    pairs, write = Clip.pairs, Flo.write
+
+    def reading(clip, starts, stride):
+        monkeypatch.setattr(video_reader, "upright", lambda pixels, _: read.append(len(starts)) or pixels)
+        return pairs(clip, starts, stride)
+
+    def writing(output, result):
+        wait_for(lambda: len(begun) >= min(result.index + 2, count), 20)
+        written.append(write(output, result))
+
+    def network(*arguments, **keywords):
+        begun.append(None)
+        wait_for(lambda: read.count(count) >= min(len(begun) + 2, count + 1) and len(written) == len(begun) - 1, 20)
+        return model(*arguments, **keywords)
+
+    monkeypatch.setattr(Clip, "pairs", reading)
+    monkeypatch.setattr(Flo, "write", writing)
+    monkeypatch.setattr("tacitflow.inference.estimator.FlowEstimator._flows", network)
+    assert command("predict", write_mp4(tmp_path / "clip.mp4", panning(count + 1)), "-o", "out").code == 0
+    assert (read.count(count), len(written)) == (count + 1, count)
 
 
 @pytest.mark.parametrize("name", ["flow.mp4", "flow.mov", "flow.mkv"])
