@@ -30,6 +30,7 @@ from tacitflow.ops.image.segments import resize_ids
 from tacitflow.ops.image.warp import resize_flow
 from tacitflow.segments.choice import Remembering
 from tacitflow.segments.masks import numbered
+from tacitflow.utils.allocator import keep_some_freed_memory
 from tacitflow.utils.devices import pick_device
 from tacitflow.utils.errors import InputError, suggest
 
@@ -187,6 +188,8 @@ class FlowEstimator:
 
 
 def estimator_of(weights: Weights, device: torch.device, segmenter: str | None = None) -> FlowEstimator:
+    if device.type == "cpu":
+        keep_some_freed_memory()
     segmenter = segmenter or weights.segmenter if weights.config.needs_segments else None
     return FlowEstimator(weights.build().to(device).eval(), device, weights.test_shape, segmenter)
 

@@ -3,7 +3,7 @@
 import torch
 
 from tacitflow.ops import gpu
-from tacitflow.ops.cpu.build import library
+from tacitflow.ops.cpu.build import ask, library
 from tacitflow.ops.distances.census import census_distance
 from tacitflow.ops.matching.correlation import correlation
 
@@ -17,6 +17,7 @@ def prepare_kernels(device: torch.device) -> str:
         if names := [name for name, passed in gpu.passed.items() if passed]:
             return f"Triton kernels for {' and '.join(names)}"
     elif device.type == "cpu":
-        kernels = library()
-        return f"torch's operations, without the C kernels ({kernels})" if isinstance(kernels, str) else "C kernels"
+        if isinstance(reason := library(), str):
+            return f"torch's operations, without the C kernels ({reason})"
+        return "C kernels" if ask("has_threads") else "C kernels, on one thread (the compiler has no OpenMP that fits)"
     return "torch's operations"

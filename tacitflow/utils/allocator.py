@@ -15,6 +15,14 @@ def keep_freed_memory() -> None:
 
 
 @cache
+def keep_some_freed_memory() -> None:
+    """Have glibc keep what one pair of video frames needs. A policy that training has chosen stands."""
+    if not (keep_freed_memory.cache_info().currsize or return_freed_memory.cache_info().currsize):
+        _set(M_MMAP_THRESHOLD, 32 << 20)  # the most that glibc chooses by itself
+        _set(M_TRIM_THRESHOLD, 256 << 20)
+
+
+@cache
 def return_freed_memory() -> None:
     """Have glibc return large blocks at once. Otherwise those of up to 32 MB leave holes in the heap."""
     _set(M_MMAP_THRESHOLD, 1 << 20)

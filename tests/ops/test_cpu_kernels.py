@@ -14,10 +14,12 @@ from tacitflow.config.augmentation import AppearanceConfig
 from tacitflow.ops.cpu.build import library
 from tacitflow.ops.distances.census import census_distance
 from tacitflow.ops.image.filters import box_mean, double, filter_and_halve, halve, local_mean
+from tacitflow.ops.image.layout import channels_last
 from tacitflow.ops.image.upsample import convex_upsample
 from tacitflow.ops.image.warp import sample
+from tacitflow.ops.layers.activations import saturate, squash
 from tacitflow.ops.layers.convolution import Conv, Residual, mix_channels
-from tacitflow.ops.layers.vectors import soft_argmax, unit
+from tacitflow.ops.layers.vectors import best_channel, soft_argmax, unit
 from tacitflow.ops.matching.candidates import Candidate, along_axes, along_diagonals, carried_on, choose, match_along
 from tacitflow.ops.matching.correlation import correlation
 from tacitflow.ops.reference import reference_ops
@@ -41,8 +43,8 @@ def kernels(request, monkeypatch):
 
 
 def assert_built():
-    if platform.system() != "Linux" or not shutil.which(os.environ.get("CC", "cc").split()[0]):
-        pytest.skip("needs Linux and a C compiler")
+    if platform.system() == "Windows" or not shutil.which(os.environ.get("CC", "cc").split()[0]):
+        pytest.skip("needs a C compiler")
     assert not isinstance(library(), str), library()
 
 
@@ -69,7 +71,13 @@ def assert_agrees(operation, inputs, kernel):
         weights = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
         answers.append([output, *torch.autograd.grad(output, own, weights.to(output.dtype))])
     for ours, theirs in zip(*answers, strict=True):
-        torch.testing.assert_close(ours.double(), theirs, rtol=0, atol=1e-4 * theirs.abs().max().item())
+        assert_close(ours, theirs)
+    with torch.no_grad():  # which goes past autograd, and for some operations to a kernel of its own
+        assert_close(operation(*inputs), answers[1][0])
+
+
+def assert_close(ours, theirs):
+    torch.testing.assert_close(ours.double(), theirs, rtol=0, atol=1e-4 * theirs.abs().max().item())
 
 
 @pytest.mark.parametrize(
@@ -107,6 +115,8 @@ def test_channels_are_mixed_where_they_lie(kernels, planar):
         assert_agrees(mixed, [torch.randn(outputs, sum(widths)), torch.randn(outputs), *parts], "MixChannels")
     with pytest.raises(RuntimeError):
         mix_channels(parts[1:], torch.randn(4, sum(widths)), torch.randn(4), planar)
+    rgb = torch.randn(2, 5, 53, 3).permute(0, 3, 1, 2)
+    assert_agrees(mixed, [torch.randn(1, 3), torch.randn(1), rgb], "MixChannels")
 
 
 def test_correlation(kernels):
@@ -155,7 +165,7 @@ def test_sampling(kernels, padding):
 def assert_same_values(operation, *inputs):
     with reference_ops():
         expected = operation(*(each.double() for each in inputs))
-    torch.testing.assert_close(operation(*inputs).double(), expected, rtol=0, atol=1e-4 * expected.abs().max().item())
+    assert_close(operation(*inputs), expected)
 
 
 def test_filters(kernels):
@@ -185,6 +195,17 @@ def test_unit_vectors_and_soft_argmax(kernels):
         vectors, scores = images(seed, 1 + 5 * seed, (3 + 2 * (seed % 3)) ** 2)
         assert_agrees(lambda each: torch.cat(unit(each, 0.3), dim=1), [vectors], "Unit")
         assert_agrees(lambda each: torch.cat(soft_argmax(each, 2), dim=1), [scores], "Peak")
+        tied = (2 * scores).round() - 9
+        assert_same_values(lambda each: torch.cat(best_channel(each), dim=1), tied)
+
+
+def test_chains_of_operations_on_each_element(kernels):
+    for seed in SEEDS:
+        image, rgb = images(seed, 1 + 7 * seed, 3)
+        assert_same_values(squash, 5 * image)
+        assert_same_values(partial(saturate, bound=1.5), image.mul_(4**seed))
+        assert torch.equal(channels_last(rgb.contiguous()), rgb)
+        assert channels_last(rgb.contiguous()).is_contiguous(memory_format=torch.channels_last)
 
 
 def test_candidates_are_matched_and_chosen(kernels):
@@ -208,11 +229,19 @@ def test_variational_step(kernels):
     for seed in SEEDS:
         given = images(seed, 2, 2, 3, 4, least=2, most=40)
         assert_agrees(solved, given, "Sweeps")
-        with torch.no_grad():
-            assert_same_values(solved, *given)
         grey, other, flow = images(seed, 1, 1, 2, most=40)
         assert_same_values(differences, given[0])
         assert_same_values(lambda *given: torch.cat(constancy(*given), dim=1), grey, other, 2 * flow)
+
+
+@pytest.mark.parametrize("size", [(90, 16), (53, 47), (1, 9), (9, 1)])
+def test_sweeps_that_go_down_a_band_together_keep_to_their_sample(kernels, size):
+    for threads in (1, 2, 3):
+        torch.set_num_threads(threads)
+        equations, weights, diffs = (torch.rand(2, count, *size) for count in (5, 3, 4))
+        equations[:, :2] += 1
+        equations[1, 3] = torch.nan
+        assert_same_values(lambda *given: variational_step(*given, chebyshev(24, 0.996))[:1], equations, weights, diffs)
 
 
 @pytest.mark.parametrize(("compiler", "reason"), [("absent-cc", "No such file"), ("false", "could not build")])

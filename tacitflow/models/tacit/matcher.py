@@ -8,8 +8,9 @@ from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, Filt
 from tacitflow.ops.image.filters import box_mean, double, local_mean
 from tacitflow.ops.image.layout import leading, swap
 from tacitflow.ops.image.warp import lands_inside, pixel_grid, sample, warp
+from tacitflow.ops.layers.activations import saturate
 from tacitflow.ops.layers.convolution import Conv, Pointwise
-from tacitflow.ops.layers.vectors import soft_argmax, unit
+from tacitflow.ops.layers.vectors import best_channel, soft_argmax, unit
 from tacitflow.ops.matching.candidates import Candidate, along_axes, along_diagonals, carried_on, choose, match_along
 from tacitflow.ops.matching.correlation import correlation
 
@@ -31,7 +32,8 @@ class Matcher(nn.Module):
         self.bank = FilterBank(3, FEATURES)
         self.widen = Conv(FEATURES + 3, 32)
         self.widen.slope = 0
-        self.narrow, self.probe, self.describe = (Pointwise(32, count) for count in (FEATURES, FEATURES, 24))
+        self.narrow, self.probe = Pointwise(32, FEATURES), Pointwise(32, FEATURES)
+        self.describe = Pointwise(32, 24, planar=True)
         self.sharpness = nn.Parameter(torch.tensor(1.0))
         self.decoder = Decoder(WINDOW + self.CONTEXT + self.STATE + 23, *DECODERS[size], sum(self.HEAD))
         with torch.no_grad():
@@ -76,13 +78,13 @@ class Matcher(nn.Module):
         tests = box_mean(match_along(level.probes, level.other_probes, flow, self.CANDIDATES), 3)
         logits = torch.addcmul(logits, 4 * F.softplus(tested), tests)
         flow = choose(flow, 2 * logits, 2 * trust, look + level.context[:, :4], self.CANDIDATES)
-        return flow, hidden[:, : self.STATE].sigmoid().sub(0.5).mul_(3)
+        return flow, saturate(hidden[:, : self.STATE], 1.5)
 
 
 @torch.no_grad()
 def _far_match(ours: Tensor, theirs: Tensor, near_best: Tensor) -> tuple[Tensor, Tensor]:
     """The offset of the best match in a wide window, for what is small and fast; its lead, and then its score."""
-    best, place = box_mean(correlation(ours, theirs, WIDE_RADIUS), 3).max(1, keepdim=True)
+    best, place = best_channel(box_mean(correlation(ours, theirs, WIDE_RADIUS), 3))
     side = 2 * WIDE_RADIUS + 1
     offset = torch.cat([place % side, place // side], dim=1).to(near_best.dtype) - WIDE_RADIUS
     beyond = offset.abs().amax(1, keepdim=True) > RADIUS

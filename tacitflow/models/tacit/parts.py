@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from tacitflow.ops.constants import made_once
 from tacitflow.ops.image.filters import filter_and_halve
 from tacitflow.ops.image.warp import full_precision, no_autocast
+from tacitflow.ops.layers.activations import squash as squash
 from tacitflow.ops.layers.convolution import Residual, mix_channels
 
 FEATURES = 16
@@ -68,8 +69,3 @@ class Decoder(nn.Module):
         for layer in self.layers:
             hidden = layer(hidden)
         return full_precision(mix_channels([hidden], self.head.weight, self.head.bias, planar=True)), hidden
-
-
-def squash(values: Tensor) -> Tensor:
-    """Small values as they are, large ones as their root."""
-    return values * (1 + values.abs()).rsqrt()

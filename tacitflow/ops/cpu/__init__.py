@@ -11,5 +11,11 @@ def takes(*tensors: Tensor) -> bool:
     """Whether the kernels may work on these. A compiler or a tracer could not see into them."""
     if plain_form_wanted() or torch.is_autocast_enabled("cpu"):
         return False
-    fitting = all(each.is_cpu and each.dtype == torch.float32 and each.numel() for each in tensors)
-    return fitting and not isinstance(library(), str)
+    for each in tensors:
+        if not (each.is_cpu and each.dtype is torch.float32 and each.numel()):
+            return False
+    return not isinstance(library(), str)
+
+
+def wants_gradient(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)

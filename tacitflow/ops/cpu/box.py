@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from tacitflow.ops.cpu.build import channels_last, run
+from tacitflow.ops.cpu.function import Kernel
 
 
-class BoxMean(torch.autograd.Function):
+class BoxMean(Kernel):
     """With zero outside, the filter is its own transpose."""
 
     @staticmethod

@@ -27,7 +27,9 @@ INLINE long unpadded(const Plan *p, long planes, long n, long y, long x) {
 }
 
 INLINE vec offered(const Plan *p, const float *here, long k, long left) {
-    return p->of_near[k] * load(here + p->near[k], left) + p->of_far[k] * load(here + p->far[k], left);
+    vec near = p->of_near[k] * load(here + p->near[k], left);
+    if (p->of_far[k]) near += p->of_far[k] * load(here + p->far[k], left);
+    return near;
 }
 
 // Where a candidate leads from each lane's pixel: the number of the pixel above and left of it, and the way on.
@@ -57,16 +59,29 @@ INLINE vec read_between(const float *from, long across, long below, float right,
 INLINE void probe_row(const Plan *p, const float *own, const float *other, const float *flow, float *products, long n,
                       long y, long channels) {
     long width = p->width, across = (width > 1) * channels, below = (p->height > 1) * width * channels;
+    long pitch = round_up(channels, LANES);
     own += unpadded(p, 1, n, y, 0) * channels, other += unpadded(p, 1, n, 0, 0) * channels;
-    for (long x = 0; x < width; x += LANES)
+    for (long x = 0; x < width; x += LANES) {
+        float ours[LANES * pitch] __attribute__((aligned(64)));
+        Landing landings[MOST];
+        for (long i = 0; i < LANES; i++)
+            for (long c = 0; c < channels; c += LANES)
+                *(vec *)(ours + i * pitch + c) = load(own + least(x + i, width - 1) * channels + c, channels - c);
+        for (long k = 0; k < p->count; k++) landings[k] = land(p, flow + padded(p, 2, n, y, x), k, y, x);
         for (long k = 0; k < p->count; k++) {
-            Landing at = land(p, flow + padded(p, 2, n, y, x), k, y, x);
-            vec sums[LANES] = {0};
-            UNROLLED for (long i = 0; i < LANES; i++) for (long c = 0; c < channels; c += LANES) sums[i] +=
-                load(own + least(x + i, width - 1) * channels + c, channels - c) *
-                read_between(other + at.pixel[i] * channels + c, across, below, at.right[i], at.down[i], channels - c);
+            const int *pixels = (const int *)&landings[k].pixel;
+            const float *right = (const float *)&landings[k].right, *down = (const float *)&landings[k].down;
+            vec sums[LANES];
+            UNROLLED for (long i = 0; i < LANES; i++) {
+                const float *from = other + pixels[i] * channels;
+                sums[i] = *(vec *)(ours + i * pitch) * read_between(from, across, below, right[i], down[i], channels);
+                for (long c = LANES; c < channels; c += LANES)
+                    sums[i] += *(vec *)(ours + i * pitch + c) *
+                               read_between(from + c, across, below, right[i], down[i], channels - c);
+            }
             store(products + unpadded(p, p->count, n, y, x) + k * p->height * width, sum_each(sums), width - x);
         }
+    }
 }
 
 // `own` and `other` are channels last. `flow` has the margin, and `products` a plane for each candidate.
@@ -117,7 +132,7 @@ INLINE vec unlike(const Plan *p, const float *here, long k, long plane, long lef
 }
 
 // The candidates' shares, and the flow that they give.
-INLINE void weigh(const Plan *p, const float *here, const float *logits, long left, vec shares[MOST], vec mixed[2]) {
+INLINE void weigh(const Plan *p, const float *here, const float *logits, vec shares[MOST], vec mixed[2], long left) {
     vec top = (vec){0} - 1e30f, total = {0};
     for (long k = 0; k < p->count; k++) {
         vec logit = load(logits + k * p->height * p->width, left) + load(here + 2 * p->plane + p->near[k], left);
@@ -140,8 +155,8 @@ void choose_among(long threads, const float *planes, const float *logits, const 
         for (long y = 0; y < height; y++)
             for (long x = 0; x < width; x += LANES) {
                 vec shares[MOST], mixed[2];
-                weigh(&p, planes + padded(&p, PLANES, n, y, x), logits + unpadded(&p, count, n, y, x), width - x,
-                      shares, mixed);
+                ON_VECTOR(weigh, width - x, &p, planes + padded(&p, PLANES, n, y, x),
+                          logits + unpadded(&p, count, n, y, x), shares, mixed);
                 for (long c = 0; c < 2; c++)
                     store(flow + unpadded(&p, 2, n, y, x) + c * height * width, mixed[c], width - x);
             }
@@ -160,7 +175,7 @@ void choose_among_backward(long threads, const float *grad, const float *planes,
                 const float *here = planes + at, *given = grad + unpadded(&p, 2, n, y, x);
                 vec shares[MOST], mixed[2], own[PLANES] = {0};
                 vec g[2] = {load(given, left), load(given + height * width, left)};
-                weigh(&p, here, logits + first, left, shares, mixed);
+                weigh(&p, here, logits + first, shares, mixed, left);
                 for (long k = 0; k < count; k++) {
                     float *near = for_planes + at + p.near[k], *far = for_planes + at + p.far[k];
                     vec pull = {0};

@@ -7,12 +7,13 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from tacitflow.ops.cpu.build import channels_last, new_floats, run
+from tacitflow.ops.cpu.function import Kernel
 
 MOST_CANDIDATES = 32
 LOOKS = 4
 
 
-class Probe(torch.autograd.Function):
+class Probe(Kernel):
     @staticmethod
     def forward(ctx: Any, own: Tensor, other: Tensor, flow: Tensor, table: Tensor, margin: int) -> Tensor:
         given = channels_last(own), channels_last(other.expand_as(own)), flow.contiguous(), table
@@ -30,7 +31,7 @@ class Probe(torch.autograd.Function):
         return *grads, None, None, None
 
 
-class Choose(torch.autograd.Function):
+class Choose(Kernel):
     @staticmethod
     def forward(ctx: Any, planes: Tensor, logits: Tensor, table: Tensor, margin: int) -> Tensor:
         given, (batch, count, *size) = (planes.contiguous(), logits.contiguous(), table), logits.shape

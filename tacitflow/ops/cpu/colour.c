@@ -3,10 +3,7 @@
 
 enum { BRIGHTNESS, CONTRAST, SATURATION, HUE };
 
-INLINE vec lower(vec a, vec b) { return choose(a < b, a, b); }
-INLINE vec higher(vec a, vec b) { return choose(a > b, a, b); }
-INLINE vec all(float value) { return (vec){0} + value; }
-INLINE vec clamp(vec value) { return higher(all(0), lower(all(1), value)); }  // NaN stays
+INLINE vec clamp(vec value) { return greater(all(0), lesser(all(1), value)); }  // NaN stays
 INLINE vec grey_of(const vec *rgb) { return 0.2989f * rgb[0] + 0.587f * rgb[1] + 0.114f * rgb[2]; }
 
 INLINE void load_rgb(vec *rgb, const float *frame, long pixels, long at) {
@@ -14,13 +11,13 @@ INLINE void load_rgb(vec *rgb, const float *frame, long pixels, long at) {
 }
 
 INLINE void turn_hue(vec *rgb, float turns) {
-    vec r = rgb[0], g = rgb[1], b = rgb[2], value = higher(r, higher(g, b)), chroma = value - lower(r, lower(g, b));
+    vec r = rgb[0], g = rgb[1], b = rgb[2], value = greater(r, greater(g, b)), chroma = value - lesser(r, lesser(g, b));
     vec sextant = choose(value == r, g - b, choose(value == g, b - r + 2 * chroma, r - g + 4 * chroma));
-    sextant = sextant / higher(chroma, all(1e-12f)) + 6 * (turns - __builtin_floorf(turns));
+    sextant = sextant / greater(chroma, all(1e-12f)) + 6 * (turns - __builtin_floorf(turns));
     UNROLLED for (long c = 0; c < 3; c++) {
         vec phase = sextant + (float)(5 - 2 * c);
         phase -= 6 * __builtin_convertvector(__builtin_convertvector(phase / 6, mask), vec);
-        rgb[c] = value - chroma * clamp(lower(phase, 4 - phase));
+        rgb[c] = value - chroma * clamp(lesser(phase, 4 - phase));
     }
 }
 

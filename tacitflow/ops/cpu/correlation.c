@@ -1,25 +1,45 @@
 // Local correlation of channels-last images, whose channels fill whole vectors.
 #include "vector.h"
 
-// `padded` is the second image with `radius` zeros all round.
-void correlation(long threads, const float *first, const float *padded, float *costs, long batch, long channels,
-                 long height, long width, long radius) {
+// With a constant number of channels, the pixel's own stay in registers.
+INLINE void correlate(const float *restrict own, const float *restrict corner, const long *offsets,
+                      float *restrict costs, long window, long channels) {
+    for (long k = 0; k < window; k += LANES) {
+        vec sums[LANES];
+        UNROLLED for (long i = 0; i < LANES; i++) sums[i] = *(const vec *)own * *(const vec *)(corner + offsets[k + i]);
+        for (long c = LANES; c < channels; c += LANES)
+            UNROLLED for (long i = 0; i < LANES; i++) sums[i] +=
+                *(const vec *)(own + c) * *(const vec *)(corner + offsets[k + i] + c);
+        store(costs + k, sum_each(sums) * (1.0f / channels), window - k);
+    }
+}
+
+// `padded` is scratch, for the second image with `radius` zeros all round.
+void correlation(long threads, const float *first, const float *second, float *padded, float *costs, long batch,
+                 long channels, long height, long width, long radius) {
     long side = 2 * radius + 1, window = side * side, offsets[round_up(window, LANES)];
+    long tall = height + 2 * radius, pitch = (width + 2 * radius) * channels;
     for (long k = 0; k < round_up(window, LANES); k++)
-        offsets[k] = k < window ? (k / side * (width + 2 * radius) + k % side) * channels : 0;
-#pragma omp parallel for num_threads(threads)
-    for (long row = 0; row < batch * height; row++)
-        for (long x = 0; x < width; x++) {
-            const float *own = first + (row * width + x) * channels;
-            const float *corner = padded + ((row + row / height * 2 * radius) * (width + 2 * radius) + x) * channels;
-            for (long k = 0; k < window; k += LANES) {
-                vec sums[LANES] = {0};
-                for (long c = 0; c < channels; c += LANES)
-                    UNROLLED for (long i = 0; i < LANES; i++) sums[i] +=
-                        *(const vec *)(own + c) * *(const vec *)(corner + offsets[k + i] + c);
-                store(costs + (row * width + x) * window + k, sum_each(sums) * (1.0f / channels), window - k);
-            }
+        offsets[k] = k < window ? k / side * pitch + k % side * channels : 0;
+#pragma omp parallel num_threads(threads)
+    {
+#pragma omp for
+        for (long row = 0; row < batch * tall; row++) {
+            long y = row % tall - radius;
+            memset(padded + row * pitch, 0, 4 * pitch);
+            if (y >= 0 && y < height)
+                memcpy(padded + row * pitch + radius * channels, second + (row / tall * height + y) * width * channels,
+                       4 * width * channels);
         }
+#pragma omp for nowait
+        for (long row = 0; row < batch * height; row++) {
+            const float *corner = padded + (row + row / height * 2 * radius) * pitch;
+            for (long at = row * width; at < (row + 1) * width; at++, corner += channels)
+                channels == 16
+                    ? correlate(first + at * 16, corner, offsets, costs + at * window, window, 16)
+                    : correlate(first + at * channels, corner, offsets, costs + at * window, window, channels);
+        }
+    }
 }
 
 // Each pixel gathers from those that it met, so no two threads write to one place.

@@ -3,14 +3,14 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from tacitflow.ops.cpu.build import channels_last, new_image, run
+from tacitflow.ops.cpu.build import channels_last, new_floats, new_image, run
+from tacitflow.ops.cpu.function import Kernel
 
 
-class Correlation(torch.autograd.Function):
+class Correlation(Kernel):
     """The channels must be a multiple of `WIDEST_VECTOR`."""
 
     @staticmethod
@@ -18,7 +18,8 @@ class Correlation(torch.autograd.Function):
         first, second = channels_last(first), channels_last(second.expand_as(first))
         ctx.save_for_backward(first, second)
         ctx.radius, costs = radius, new_image(first, (2 * radius + 1) ** 2)
-        run("correlation", first, channels_last(F.pad(second, [radius] * 4)), costs, *first.shape, radius)
+        padded = new_floats(*first.shape[:2], *(side + 2 * radius for side in first.shape[2:]))
+        run("correlation", first, second, padded, costs, *first.shape, radius)
         return costs
 
     @staticmethod
@@ -30,7 +31,7 @@ class Correlation(torch.autograd.Function):
         return *grads, None
 
 
-class Census(torch.autograd.Function):
+class Census(Kernel):
     @staticmethod
     def forward(ctx: Any, first: Tensor, second: Tensor, radius: int) -> Tensor:
         first, second = first.contiguous(), second.expand_as(first).contiguous()

@@ -23,7 +23,7 @@ INLINE void mix_pixels(const Image *parts, long count, const float *weights, flo
     for (const Image *part = parts; part < parts + count; part++) {
         const float *from[PIXELS];
         UNROLLED for (long i = 0; i < PIXELS; i++) from[i] = pixel_at(part, n, y, least(x + i, width - 1));
-        for (long left = part->channels, at = 0; left; left--, at += part->channel) {
+        ROLLED for (long left = part->channels, at = 0; left; left--, at += part->channel) {
             weights += wide;
             UNROLLED for (long i = 0; i < PIXELS; i++) UNROLLED for (long j = 0; j < vectors; j++) sums[i][j] +=
                 from[i][at] * ((const vec *)weights)[j];
@@ -41,9 +41,21 @@ INLINE void write_block(const Image *out, float *to, const float *block, long wi
             for (long c = 0; c < out->channels; c += LANES)
                 store(to + i * out->column + c, *(const vec *)(block + i * wide + c), out->channels - c);
     } else {
-        for (long c = 0; c < out->channels; c++)
-            for (long i = 0; i < pixels; i++) to[c * out->channel + i] = block[i * wide + c];
+        for (long c = 0; c < out->channels; c += LANES)
+            for (long i = 0; i < pixels; i += LANES) {
+                vec planes[LANES];
+                load_across(block + i * wide + c, wide, LANES, LANES, planes);
+                UNROLLED for (long k = 0; k < LANES; k++) if (c + k < out->channels)
+                    store(to + (c + k) * out->channel + i, planes[k], pixels - i);
+            }
     }
+}
+
+// From RGB to grey, which would leave all but one lane of `mix_pixels` idle.
+INLINE void mix_colours(const float *restrict rgb, const float *restrict weights, float *restrict grey, long pixels) {
+    for (long x = 0; x < pixels; x++)
+        grey[x] = weights[0] + weights[LANES] * rgb[3 * x] + weights[2 * LANES] * rgb[3 * x + 1] +
+                  weights[3 * LANES] * rgb[3 * x + 2];
 }
 
 // `images` are the `count` parts and then the output. `weights` is scratch, for the bias and a row for each input.
@@ -52,25 +64,31 @@ void pointwise(long threads, const Image *images, long count, const float *weigh
                const float *bias, float *weights, long inputs, long batch, long height, long width) {
     const Image *out = images + count;
     long wide = round_up(out->channels, LANES);
-    for (long k = 0; k <= inputs; k++)
-        for (long c = 0; c < wide; c++)
-            weights[k * wide + c] = c >= out->channels || !(k || bias) ? 0
-                                    : k                                ? weight[c * per_output + (k - 1) * per_input]
-                                                                       : bias[c];
+    long to_grey = out->channels == 1 && inputs == 3 && count == 1 && images->channel == 1 && images->column == 3;
+    memset(weights, 0, 4 * (1 + inputs) * wide);
+    if (bias) memcpy(weights, bias, 4 * out->channels);
+    for (long c = 0; c < out->channels; c++)
+        for (long k = 0; k < inputs; k++) weights[(1 + k) * wide + c] = weight[c * per_output + k * per_input];
 #pragma omp parallel for collapse(2) num_threads(threads)
     for (long n = 0; n < batch; n++)
         for (long y = 0; y < height; y++)
             for (long start = 0; start < width; start += BLOCK) {
                 float block[BLOCK * wide] __attribute__((aligned(64)));
                 long pixels = least(BLOCK, width - start);
-                for (long c = 0; c < out->channels; c += VECTORS * LANES)
-                    for (long i = 0; i < pixels; i += PIXELS) {
-                        float *to = block + i * wide + c;
+                float *target = pixel_at(out, n, y, start);
+                if (to_grey) {
+                    mix_colours(pixel_at(images, n, y, start), weights, target, pixels);
+                    continue;
+                }
+                long direct = out->channel == 1 && out->column == wide && pixels % PIXELS == 0;
+                for (long i = 0; i < pixels; i += PIXELS)
+                    for (long c = 0; c < out->channels; c += VECTORS * LANES) {
+                        float *to = (direct ? target : block) + i * wide + c;
                         c + LANES < out->channels
                             ? mix_pixels(images, count, weights + c, to, wide, VECTORS, n, y, start + i, width)
                             : mix_pixels(images, count, weights + c, to, wide, 1, n, y, start + i, width);
                     }
-                write_block(out, pixel_at(out, n, y, start), block, wide, pixels);
+                if (!direct) write_block(out, target, block, wide, pixels);
             }
 }
 
@@ -80,9 +98,9 @@ INLINE void sum_pixels(const Image *part, const float *from, long first, const f
     vec sums[CHANNELS][VECTORS] = {0};
     const float *own[CHANNELS];
     UNROLLED for (long i = 0; i < CHANNELS; i++) own[i] = from + least(first + i, part->channels - 1) * part->channel;
-    for (long at = 0; pixels; pixels--, at += part->column, block += wide)
+    ROLLED for (long at = 0; pixels; pixels--, at += part->column, block += wide)
         UNROLLED for (long i = 0; i < CHANNELS; i++) UNROLLED for (long j = 0; j < vectors; j++) sums[i][j] +=
-            own[i][at] * ((const vec *)block)[j];
+        own[i][at] * ((const vec *)block)[j];
     UNROLLED for (long i = 0; i < CHANNELS; i++) if (first + i < part->channels)
         UNROLLED for (long j = 0; j < vectors; j++)((vec *)(rows + (first + i) * wide))[j] += sums[i][j];
 }

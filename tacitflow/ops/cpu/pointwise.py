@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from tacitflow.ops.cpu.build import WIDEST_VECTOR, ask, new_floats, new_image, run
+from tacitflow.ops.cpu.function import Kernel
 
 
-class MixChannels(torch.autograd.Function):
+class MixChannels(Kernel):
     """Never joins the parts. Each one's gradient is planar if it is, and otherwise channels last."""
 
     @staticmethod

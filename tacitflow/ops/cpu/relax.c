@@ -1,5 +1,5 @@
 // The system and the sweeps of relax.py, on N x C x H x W images. The last column's and the last row's links are zero.
-#include "vector.h"
+#include "relax.h"
 
 // One row of one sample. At the border a neighbour is the pixel itself, and its link one of those zeros.
 typedef struct {
@@ -20,19 +20,15 @@ INLINE Row row_at(const float *inverse, const float *links, long row, long heigh
                  .inverse = inverse + 3 * n * plane + y * width};
 }
 
-INLINE long start_of(long row, long channels, long height, long width) {
-    return (row / height * (channels - 1) * height + row) * width;
-}
-
 INLINE float pull(Row r, const float *v, long x, long left, long right) {
     return r.across[left ? x - 1 : r.width - 1] * v[x - left] + r.across[x] * v[x + right] + r.above[x] * v[x + r.up] +
            r.below[x] * v[x + r.down];
 }
 
 // The row's ends go apart from its middle, so that the middle is one vector loop.
-#define ALONG_ROW(pixel, ...)                                                                 \
-    pixel(r, 0, 0, width > 1, __VA_ARGS__);                                                   \
-    _Pragma("GCC ivdep") for (long x = 1; x < width - 1; x++) pixel(r, x, 1, 1, __VA_ARGS__); \
+#define ALONG_ROW(pixel, ...)                                                        \
+    pixel(r, 0, 0, width > 1, __VA_ARGS__);                                          \
+    INDEPENDENT for (long x = 1; x < width - 1; x++) pixel(r, x, 1, 1, __VA_ARGS__); \
     if (width > 1) pixel(r, width - 1, 1, 0, __VA_ARGS__)
 
 void differences(long threads, const float *image, float *out, long batch, long channels, long height, long width) {
@@ -45,12 +41,6 @@ void differences(long threads, const float *image, float *out, long batch, long 
         for (long x = 0; x < width; x++) below[x] = next[x] - own[x];
         across[width - 1] = 0;
     }
-}
-
-// 2^(12 sigmoid(logit) - 6)
-INLINE vec factor_of(vec logit) {
-    vec small = exponential(-greater(logit, -logit));
-    return 64 * exponential(-12 * 0.693147181f * choose(logit > 0, small, (vec){0} + 1) / (1 + small));
 }
 
 // `factor` is that of the equations. It lies where the pixel's first force goes.
@@ -72,24 +62,11 @@ void system_of(long threads, const float *equations, const float *weights, const
                float *force, float *links, long batch, long height, long width, float stiffness, float flat,
                float damping) {
     long p = height * width;
-#define ROW_OF(image, channels) (image + start_of(row, channels, height, width))
 #pragma omp parallel num_threads(threads)
     {
 #pragma omp for
-        for (long row = 0; row < batch * height; row++) {
-            const float *logits = ROW_OF(weights, 3), *diff = ROW_OF(diffs, 4);
-            float *link = ROW_OF(links, 2), *factor = ROW_OF(force, 2);
-            for (long x = 0, left = width; left > 0; x += LANES, left -= LANES) {
-                store(factor + x, factor_of(load(logits + x, left)), left);
-                UNROLLED for (long c = 0; c < 2; c++) {
-                    vec u = load(diff + 2 * c * p + x, left), v = load(diff + (2 * c + 1) * p + x, left);
-                    vec scale = stiffness * factor_of(load(logits + (c + 1) * p + x, left));
-                    store(link + c * p + x, scale / root(u * u + v * v + flat * flat), left);
-                }
-            }
-            link[width - 1] = 0;
-            if (row % height == height - 1) memset(link + p, 0, 4 * width);
-        }
+        for (long row = 0; row < batch * height; row++)
+            weigh_row(weights, diffs, ROW_OF(force, 2), ROW_OF(links, 2), p, row, height, width, stiffness, flat);
 #pragma omp for
         for (long row = 0; row < batch * height; row++) {
             Row r = row_at(inverse, links, row, height, width);
@@ -157,9 +134,9 @@ INLINE void sweep(Row r, long x, long left, long right, const float *force, cons
     next[x + p] = (1 - omega) * before[x + p] + omega * (r.inverse[x + 2 * p] * u + r.inverse[x + p] * v);
 }
 
-// `steps` is a ring of `kept` images, the first of them zeros. Sweep k writes the one at k + 1.
+// `steps` has an image for each sweep, after one of zeros. Sweep k writes the one at k + 1.
 void relax(long threads, const float *inverse, const float *force, const float *links, const float *omegas,
-           float *steps, long kept, long sweeps, long batch, long height, long width) {
+           float *steps, long sweeps, long batch, long height, long width) {
     long size = 2 * batch * height * width;
 #pragma omp parallel num_threads(threads)
     for (long k = 0; k < sweeps; k++)
@@ -167,10 +144,8 @@ void relax(long threads, const float *inverse, const float *force, const float *
         for (long row = 0; row < batch * height; row++) {
             Row r = row_at(inverse, links, row, height, width);
             long at = start_of(row, 2, height, width);
-            float *ring = steps + at, omega = omegas[k];
-            float *before = ring + most(k - 1, 0) % kept * size, *now = ring + k % kept * size;
-            float *next = ring + (k + 1) % kept * size;
-            ALONG_ROW(sweep, force + at, before, now, next, omega);
+            float *now = steps + k * size + at, omega = omegas[k];
+            ALONG_ROW(sweep, force + at, k ? now - size : now, now, now + size, omega);
         }
 }
 

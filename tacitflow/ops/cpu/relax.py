@@ -1,13 +1,13 @@
-"""The Python side of relax.c."""
+"""The Python side of relax.c and solve.c."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from tacitflow.ops.cpu.build import new_floats, run
+from tacitflow.ops.cpu.build import ask, new_floats, run
+from tacitflow.ops.cpu.function import Kernel
 
 
 def differences(image: Tensor) -> Tensor:
@@ -17,7 +17,17 @@ def differences(image: Tensor) -> Tensor:
     return out
 
 
-class System(torch.autograd.Function):
+def solve(
+    equations: Tensor, weights: Tensor, diffs: Tensor, constants: Sequence[float], omegas: Sequence[float]
+) -> Tensor:
+    """`System` and `Sweeps` in one, without a gradient."""
+    given, (batch, _, *size) = [each.contiguous() for each in (equations, weights, diffs)], diffs.shape
+    scratch, step = new_floats(ask("solve_size", batch, *size)), new_floats(batch, 2, *size)
+    run("solve", *given, step.new_tensor(omegas), scratch, step, len(omegas), batch, *size, *constants)
+    return step
+
+
+class System(Kernel):
     """Of images with 5, 3 and 4 channels, and one batch size."""
 
     @staticmethod
@@ -41,16 +51,16 @@ class System(torch.autograd.Function):
         return for_equations, for_weights, for_diffs, None
 
 
-class Sweeps(torch.autograd.Function):
+class Sweeps(Kernel):
     @staticmethod
     def forward(ctx: Any, inverse: Tensor, force: Tensor, links: Tensor, omegas: Sequence[float]) -> Tensor:
         given = inverse.contiguous(), force.contiguous(), links.contiguous(), force.new_tensor(omegas)
-        steps = new_floats(len(omegas) + 1 if any(ctx.needs_input_grad) else 2, *force.shape)
+        steps = new_floats(len(omegas) + 1, *force.shape)
         steps[0] = 0
         ctx.numbers = len(omegas), len(force), *force.shape[2:]
-        run("relax", *given, steps, len(steps), *ctx.numbers)
+        run("relax", *given, steps, *ctx.numbers)
         ctx.save_for_backward(*given, steps)
-        return steps[len(omegas) % len(steps)].detach()
+        return steps[-1].detach()
 
     @staticmethod
     @once_differentiable

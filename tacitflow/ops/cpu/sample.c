@@ -38,16 +38,54 @@ INLINE float blend(const float *image, const long *at, const float *shares) {
     return shares[0] * image[at[0]] + shares[1] * image[at[1]] + shares[2] * image[at[2]] + shares[3] * image[at[3]];
 }
 
-#define CORNERS around(points[2 * n * count + i], points[(2 * n + 1) * count + i], n, channels, height, width, repeats)
+// The same for a vector of points: the numbers of the four pixels, and their shares.
+typedef struct {
+    mask at[4];
+    vec share[4];
+} Spots;
+
+INLINE Spots spots_of(const float *points, long apart, long left, long height, long width, long repeats) {
+    float margin = !repeats;
+    mask at[2][2];  // along x and y: the pixel before and the one after
+    vec share[2][2];
+    UNROLLED for (long axis = 0; axis < 2; axis++) {
+        float last = (axis ? height : width) - 1;
+        vec place = within(load(points + axis * apart, left), -margin, last + margin);
+        vec before = choose(place < 0, all(-1), real(whole(place)));
+        vec parts[2] = {1 - (place - before), place - before};
+        UNROLLED for (int k = 0; k < 2; k++) {
+            vec inside = within(before + (float)k, 0, last);
+            at[axis][k] = whole(inside);
+            share[axis][k] = choose(inside == before + (float)k, parts[k], (vec){0});
+        }
+    }
+    Spots s;
+    UNROLLED for (long k = 0; k < 4; k++) s.at[k] = at[1][k / 2] * (int)width + at[0][k % 2],
+                                          s.share[k] = share[1][k / 2] * share[0][k % 2];
+    return s;
+}
+
+INLINE void read_spots(const float *image, const Spots *s, float *found, long count, long channels) {
+    for (long i = 0; i < count; i++)
+        for (long c = 0; c < channels; c += LANES) {
+            vec sum = {0};
+            UNROLLED for (long k = 0; k < 4; k++) sum +=
+                s->share[k][i] * load(image + s->at[k][i] * channels + c, channels - c);
+            store(found + i * channels + c, sum, channels - c);
+        }
+}
 
 // `found` is N x `count` x channels.
 void sample(long threads, const float *image, const float *points, float *restrict found, long batch, long channels,
             long height, long width, long count, long repeats) {
 #pragma omp parallel for collapse(2) num_threads(threads)
     for (long n = 0; n < batch; n++)
-        for (long i = 0; i < count; i++) {
-            Corners c = CORNERS;
-            for (long k = 0; k < channels; k++) found[(n * count + i) * channels + k] = blend(image + k, c.at, c.share);
+        for (long i = 0; i < count; i += LANES) {
+            Spots s = spots_of(points + 2 * n * count + i, count, count - i, height, width, repeats);
+            const float *own = image + n * height * width * channels;
+            float *to = found + (n * count + i) * channels;
+            channels == 3 ? read_spots(own, &s, to, least(LANES, count - i), 3)
+                          : read_spots(own, &s, to, least(LANES, count - i), channels);
         }
 }
 
@@ -58,7 +96,8 @@ void sample_backward(long threads, const float *grad, const float *image, const 
 #pragma omp parallel for num_threads(threads)
     for (long n = 0; n < batch; n++)
         for (long i = 0; i < count; i++) {
-            Corners c = CORNERS;
+            Corners c =
+                around(points[2 * n * count + i], points[(2 * n + 1) * count + i], n, channels, height, width, repeats);
             const float *own = grad + (n * count + i) * channels;
             float x = 0, y = 0;
 #pragma omp simd reduction(+ : x, y) if (channels >= LANES)
@@ -73,28 +112,13 @@ void sample_backward(long threads, const float *grad, const float *image, const 
 // The same reading of N x C x H x W planes, a vector of points at a time. `found` is N x channels x `count`.
 void sample_planes(long threads, const float *image, const float *points, float *restrict found, long batch,
                    long channels, long height, long width, long count, long repeats) {
-    float margin = !repeats;
 #pragma omp parallel for collapse(2) num_threads(threads)
     for (long n = 0; n < batch; n++)
         for (long i = 0; i < count; i += LANES) {
-            mask at[2][2];  // along x and y: the pixel before and the one after
-            vec share[2][2];
-            UNROLLED for (long axis = 0; axis < 2; axis++) {
-                float last = (axis ? height : width) - 1;
-                vec place = within(load(points + (2 * n + axis) * count + i, count - i), -margin, last + margin);
-                vec before = choose(place < 0, (vec){0} - 1, real(whole(place)));
-                vec parts[2] = {1 - (place - before), place - before};
-                UNROLLED for (int k = 0; k < 2; k++) {
-                    vec inside = within(before + (float)k, 0, last);
-                    at[axis][k] = whole(inside);
-                    share[axis][k] = choose(inside == before + (float)k, parts[k], (vec){0});
-                }
-            }
+            Spots s = spots_of(points + 2 * n * count + i, count, count - i, height, width, repeats);
             for (long c = n * channels; c < (n + 1) * channels; c++) {
                 vec sum = {0};
-                UNROLLED for (int k = 0; k < 4; k++) sum +=
-                    share[1][k / 2] * share[0][k % 2] *
-                    gather(image + c * height * width, at[1][k / 2] * (int)width + at[0][k % 2]);
+                UNROLLED for (long k = 0; k < 4; k++) sum += s.share[k] * gather(image + c * height * width, s.at[k]);
                 store(found + c * count + i, sum, count - i);
             }
         }

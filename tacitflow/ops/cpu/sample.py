@@ -7,9 +7,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from tacitflow.ops.cpu.build import channels_last, new_floats, new_image, run
+from tacitflow.ops.cpu.function import Kernel
 
 
-class Sample(torch.autograd.Function):
+class Sample(Kernel):
     @staticmethod
     def forward(ctx: Any, image: Tensor, points: Tensor, repeats: bool) -> Tensor:
         image = channels_last(image)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from tacitflow.ops.cpu.build import channels_last, new_image, run
+from tacitflow.ops.cpu.function import Kernel
 
 
-class ConvexMix(torch.autograd.Function):
+class ConvexMix(Kernel):
     """Works the softmax out again in the backward pass, instead of keeping it."""
 
     @staticmethod

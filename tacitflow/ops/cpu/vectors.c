@@ -12,15 +12,22 @@ INLINE vec dots(const float *one, const float *two, long count, long channels) {
     return sum_each(sums);
 }
 
+INLINE void unit_pixels(const float *vectors, float *units, float *lengths, float floor, long channels, long count) {
+    vec length = root(dots(vectors, vectors, count, channels) + floor * floor), scale = 1 / length;
+    store(lengths, length, count);
+    KEEP_IN_MEMORY(scale);
+    for (long i = 0, at = 0; i < count; i++, at += channels)
+        for (long c = 0; c < channels; c += LANES)
+            store(units + at + c, load(vectors + at + c, channels - c) * scale[i], channels - c);
+}
+
 void unit(long threads, const float *vectors, float *units, float *lengths, long pixels, long channels, float floor) {
 #pragma omp parallel for num_threads(threads)
     for (long first = 0; first < pixels; first += LANES) {
         long count = least(LANES, pixels - first), at = first * channels;
-        vec length = root(dots(vectors + at, vectors + at, count, channels) + floor * floor), scale = 1 / length;
-        store(lengths + first, length, count);
-        for (long i = 0; i < count; i++, at += channels)
-            for (long c = 0; c < channels; c += LANES)
-                store(units + at + c, load(vectors + at + c, channels - c) * scale[i], channels - c);
+        channels == 16 && count == LANES
+            ? unit_pixels(vectors + at, units + at, lengths + first, floor, 16, LANES)
+            : unit_pixels(vectors + at, units + at, lengths + first, floor, channels, count);
     }
 }
 
@@ -42,42 +49,57 @@ void unit_backward(long threads, const float *grad, const float *for_lengths, co
 // `table` has ROOM floats for each of a prior, x and y. Past the `places`, the prior rules the chances out.
 enum { ROOM = 64, PARTS = ROOM / LANES };
 
-// A pixel's chances, not yet divided by their sum. Returns its best score.
-INLINE float chances_of(const float *scores, const vec *table, long places, float sharpness, vec chances[PARTS]) {
-    vec top = (vec){0} - INFINITY, best = top;
+// A pixel's chances, not yet divided by their sum.
+INLINE void chances_of(const float *scores, const vec *table, long places, float sharpness, vec chances[PARTS]) {
+    vec top = (vec){0} - INFINITY;
     UNROLLED for (long i = 0; i < PARTS; i++) {
         vec score = i * LANES < places ? load(scores + i * LANES, places - i * LANES) : (vec){0};
         chances[i] = table[i] + sharpness * score;
-        top = greater(top, chances[i]), best = greater(best, choose(table[i] > -1e9f, score, best));
+        top = greater(top, chances[i]);
     }
     float shift = greatest(top);
     UNROLLED for (long i = 0; i < PARTS; i++) chances[i] = exponential(chances[i] - shift);
-    return greatest(best);
 }
 
 // `moments` is N x 6 x `pixels`: the means of x, y, xx, yy and xy, then the best score.
-void peak(long threads, const float *scores, const vec *table, float *moments, long batch, long pixels, long places,
+void peak(long threads, const float *scores, const float *table, float *moments, long batch, long pixels, long places,
           float sharpness) {
 #pragma omp parallel for collapse(2) num_threads(threads)
     for (long n = 0; n < batch; n++)
         for (long first = 0; first < pixels; first += LANES) {
             long count = least(LANES, pixels - first);
-            float *to = moments + 6 * n * pixels + first;
-            vec sums[6][LANES], chances[PARTS];
-            for (long i = 0; i < LANES; i++) {
-                long j = least(i, count - 1);
-                to[5 * pixels + j] =
-                    chances_of(scores + (n * pixels + first + j) * places, table, places, sharpness, chances);
-                vec own[6] = {0};
-                UNROLLED for (long k = 0; k < PARTS; k++) {
-                    vec x = table[PARTS + k], y = table[2 * PARTS + k], px = chances[k] * x, py = chances[k] * y;
-                    own[0] += px, own[1] += py, own[2] += px * x, own[3] += py * y, own[4] += px * y;
-                    own[5] += chances[k];
-                }
-                UNROLLED for (long k = 0; k < 6; k++) sums[k][i] = own[k];
+            vec logits[ROOM], top = all(-INFINITY), total = {0}, sums[6] = {[5] = top};
+            for (long k = 0; k < places; k += LANES)
+                load_across(scores + (n * pixels + first) * places + k, places, count, places - k, logits + k);
+            for (long k = 0; k < places; k++) {
+                sums[5] = greater(logits[k], sums[5]);
+                top = greater(logits[k] = table[k] + sharpness * logits[k], top);
             }
-            vec scale = 1 / sum_each(sums[5]);
-            UNROLLED for (long k = 0; k < 5; k++) store(to + k * pixels, sum_each(sums[k]) * scale, count);
+            for (long k = 0; k < places; k++) {
+                float x = table[ROOM + k], y = table[2 * ROOM + k];
+                vec chance = exponential(greater(all(-60), logits[k] - top)), px = chance * x, py = chance * y;
+                total += chance, sums[0] += px, sums[1] += py, sums[2] += px * x, sums[3] += py * y, sums[4] += px * y;
+            }
+            UNROLLED for (long k = 0; k < 5; k++) sums[k] /= total;
+            UNROLLED for (long k = 0; k < 6; k++) store(moments + (6 * n + k) * pixels + first, sums[k], count);
+        }
+}
+
+// `found` is N x 2 x `pixels`: each pixel's best score, and the first channel that has it.
+void best_channel(long threads, const float *scores, float *found, long batch, long pixels, long channels) {
+#pragma omp parallel for collapse(2) num_threads(threads)
+    for (long n = 0; n < batch; n++)
+        for (long first = 0; first < pixels; first += LANES) {
+            long count = least(LANES, pixels - first);
+            vec best = all(-INFINITY), place = {0}, some[LANES];
+            for (long c = 0; c < channels; c += LANES) {
+                load_across(scores + (n * pixels + first) * channels + c, channels, count, channels - c, some);
+                UNROLLED for (long k = 0; k < LANES; k++) if (c + k < channels) {
+                    place = choose(some[k] > best, all(c + k), place), best = greater(some[k], best);
+                }
+            }
+            store(found + 2 * n * pixels + first, best, count),
+                store(found + (2 * n + 1) * pixels + first, place, count);
         }
 }
 

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from tacitflow.ops.cpu.build import channels_last, new_floats, new_image, run
+from tacitflow.ops.cpu.function import Kernel
 
 MOST_PLACES = 64
 
 
-class Unit(torch.autograd.Function):
+class Unit(Kernel):
     @staticmethod
     def forward(ctx: Any, vectors: Tensor, floor: float) -> tuple[Tensor, Tensor]:
         units, lengths = new_image(vectors, vectors.shape[1]), new_floats(len(vectors), 1, *vectors.shape[2:])
@@ -29,7 +29,7 @@ class Unit(torch.autograd.Function):
         return for_vectors, None
 
 
-class Peak(torch.autograd.Function):
+class Peak(Kernel):
     @staticmethod
     def forward(ctx: Any, scores: Tensor, table: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:
         scores, (batch, places, height, width) = channels_last(scores), scores.shape
@@ -48,3 +48,11 @@ class Peak(torch.autograd.Function):
         for_scores = new_image(grad, ctx.numbers[2])
         run("peak_backward", grad.contiguous(), *ctx.saved_tensors, for_scores, *ctx.numbers)
         return for_scores, None, None
+
+
+def best_channel(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """Without a gradient."""
+    batch, channels, height, width = scores.shape
+    found = new_floats(batch, 2, height, width)
+    run("best_channel", channels_last(scores), found, batch, height * width, channels)
+    return found[:, :1], found[:, 1:].long()

@@ -1,10 +1,9 @@
 // 3 x 3 convolution by Winograd's F(4 x 4, 3 x 3) (Lavin and Gray, CVPR 2016): 36 products a tile instead of 144.
 // A block of tiles is transformed, multiplied and transformed back while it is in the cache.
-#include "vector.h"
+#include "winograd.h"
 
-static const float P = 0.625f, Q = 1.5f;  // the points are 0, +-P, +-Q and infinity; 1 and 2 would round more
 enum { PLACES = 36, ROWS = 6, COLUMNS = REGISTERS / 8, BLOCK = 8 * ROWS };
-enum { AHEAD = 4, CACHE_LINE = 16 };  // for prefetching: pixels, and floats
+enum { AHEAD = 2, CACHE_LINE = 16 };  // for prefetching: tiles, and floats
 
 // Some channels of an image, with `pitch` floats from one pixel to the next. With a `gate`, the output of a LeakyReLU,
 // they are read as that function's gradient.
@@ -32,64 +31,52 @@ INLINE long count_tiles(Grid g) {
     return g.batch * tiles_along(g.height, g.dilation) * tiles_along(g.width, g.dilation);
 }
 
-// The numbers of a tile's 6 x 6 pixels, or -1 outside the image. Its outputs are the middle 4 x 4.
-INLINE void find_pixels(Grid g, long tile, long pixels[6][6]) {
-    long step = g.dilation, down = tiles_along(g.height, step), across = tiles_along(g.width, step);
-    long sample = tile / across / down, row = tile / across % down, column = tile % across;
-    long top = row / step * 4 * step + row % step - step, left = column / step * 4 * step + column % step - step;
-    for (long i = 0; i < 6; i++)
-        for (long j = 0; j < 6; j++) {
-            long y = top + i * step, x = left + j * step;
-            pixels[i][j] = y < 0 || y >= g.height || x < 0 || x >= g.width ? -1 : (sample * g.height + y) * g.width + x;
-        }
+// A tile's 6 x 6 pixels. The number of each is the sum of its row's and its column's, and negative outside the image.
+// Its outputs are the middle 4 x 4.
+typedef struct {
+    long rows[6], columns[6];
+} Tile;
+
+INLINE void find_line(long index, long step, long length, long start, long apart, long found[6]) {
+    long first = step == 1 ? 4 * index - 1 : index / step * 4 * step + index % step - step;
+    UNROLLED for (long i = 0, at = first; i < 6; i++, at += step) found[i] =
+        at < 0 || at >= length ? -(1L << 46) : (start + at) * apart;
 }
 
-INLINE vec read_pixel(Part part, long pixel, long channel, long count) {
-    if (pixel < 0) return (vec){0};
+static void find_tiles(Grid g, long first, long count, Tile *tiles) {
+    long down = tiles_along(g.height, g.dilation), across = tiles_along(g.width, g.dilation);
+    for (long row = first / across, column = first % across; count; row++, column = 0) {
+        Tile tile;
+        find_line(row % down, g.dilation, g.height, row / down * g.height, g.width, tile.rows);
+        for (; column < across && count; column++, count--) {
+            find_line(column, g.dilation, g.width, 0, 1, tile.columns);
+            *tiles++ = tile;
+        }
+    }
+}
+
+INLINE long is_inside(const Tile *tile, long margin) {
+    return (tile->rows[margin] | tile->rows[5 - margin] | tile->columns[margin] | tile->columns[5 - margin]) >= 0;
+}
+
+// The loops over a tile are compiled for each of these, so that they need not branch.
+enum { UNGATED, RECTIFIED, GATED };
+
+INLINE long gating_of(Part part) {
+    return !part.gate ? UNGATED : part.gate == part.data && part.slope == 0 ? RECTIFIED : GATED;
+}
+
+INLINE vec read_pixel(Part part, long gating, long pixel, long channel, long count) {
     vec value = load(part.data + pixel * part.pitch + channel, count);
-    __builtin_prefetch(part.data + (pixel + AHEAD) * part.pitch + channel, 0, 2);
-    if (!part.gate) return value;
-    __builtin_prefetch(part.gate + (pixel + AHEAD) * part.channels + channel, 0, 2);
+    if (gating == RECTIFIED) return greater((vec){0}, value);
+    if (gating == UNGATED) return value;
     return choose(load(part.gate + pixel * part.channels + channel, count) > 0, value, value * part.slope);
 }
 
-// The transforms along one axis: of six inputs; to four outputs, and its transpose; of three taps, and its transpose.
-INLINE void from_inputs(const vec *d, vec *to, long step) {
-    vec even_p = d[4] - Q * Q * d[2], odd_p = d[3] - Q * Q * d[1], even_q = d[4] - P * P * d[2],
-        odd_q = d[3] - P * P * d[1];
-    to[0] = P * P * Q * Q * d[0] - (P * P + Q * Q) * d[2] + d[4];
-    to[step] = even_p + P * odd_p, to[2 * step] = even_p - P * odd_p;
-    to[3 * step] = even_q + Q * odd_q, to[4 * step] = even_q - Q * odd_q;
-    to[5 * step] = P * P * Q * Q * d[1] - (P * P + Q * Q) * d[3] + d[5];
-}
-
-INLINE void to_outputs(const vec *m, long apart, vec *to, long step) {
-    vec even_p = m[apart] + m[2 * apart], odd_p = m[apart] - m[2 * apart];
-    vec even_q = m[3 * apart] + m[4 * apart], odd_q = m[3 * apart] - m[4 * apart];
-    to[0] = m[0] + even_p + even_q, to[step] = P * odd_p + Q * odd_q;
-    to[2 * step] = P * P * even_p + Q * Q * even_q, to[3 * step] = P * P * P * odd_p + Q * Q * Q * odd_q + m[5 * apart];
-}
-
-INLINE void from_outputs(const vec *y, vec *to, long step) {
-    vec even_p = y[0] + P * P * y[2], odd_p = P * y[1] + P * P * P * y[3];
-    vec even_q = y[0] + Q * Q * y[2], odd_q = Q * y[1] + Q * Q * Q * y[3];
-    to[0] = y[0], to[step] = even_p + odd_p, to[2 * step] = even_p - odd_p;
-    to[3 * step] = even_q + odd_q, to[4 * step] = even_q - odd_q, to[5 * step] = y[3];
-}
-
-static const float AT_0 = 1 / (P * P * Q * Q), AT_P = 1 / (2 * P * P * (P * P - Q * Q)),
-                   AT_Q = 1 / (2 * Q * Q * (Q * Q - P * P));
-
-INLINE void from_taps(const vec *w, vec *to, long step) {
-    vec even_p = w[0] + P * P * w[2], even_q = w[0] + Q * Q * w[2];
-    to[0] = AT_0 * w[0], to[step] = AT_P * (even_p + P * w[1]), to[2 * step] = AT_P * (even_p - P * w[1]);
-    to[3 * step] = AT_Q * (even_q + Q * w[1]), to[4 * step] = AT_Q * (even_q - Q * w[1]), to[5 * step] = w[2];
-}
-
-INLINE void to_taps(const vec *m, vec *to, long step) {
-    vec even_p = AT_P * (m[1] + m[2]), even_q = AT_Q * (m[3] + m[4]);
-    to[0] = AT_0 * m[0] + even_p + even_q, to[step] = P * AT_P * (m[1] - m[2]) + Q * AT_Q * (m[3] - m[4]);
-    to[2 * step] = P * P * even_p + Q * Q * even_q + m[5];
+// The pixels that the tiles above it and to its left have not read.
+INLINE void prefetch_tile(const float *image, long pitch, const Tile *tile, long channel) {
+    UNROLLED for (long i = 2; i < 6; i++) UNROLLED for (long j = 2; j < 6; j++)
+        __builtin_prefetch(image + (tile->rows[i] + tile->columns[j]) * pitch + channel, 0, 2);
 }
 
 // A block in the transformed domain is PLACES x BLOCK x channels. The spare floats take the ends of whole vectors, and
@@ -97,27 +84,44 @@ INLINE void to_taps(const vec *m, vec *to, long step) {
 INLINE long row_size(long channels) { return round_up(channels, LANES) + LANES; }
 INLINE long place_size(long channels) { return BLOCK * row_size(channels) + LANES; }
 
-INLINE void transform_vector(Part part, long pixels[6][6], long channel, long count, float *to, long apart) {
+INLINE void transform_vector(Part part, long gating, long inside, const Tile *tile, long channel, long count, float *to,
+                             long apart) {
     vec half[6][6], line[6];
     for (long i = 0; i < 6; i++) {
-        UNROLLED for (long j = 0; j < 6; j++) line[j] = read_pixel(part, pixels[i][j], channel, count);
+        UNROLLED for (long j = 0; j < 6; j++) {
+            long pixel = tile->rows[i] + tile->columns[j];
+            line[j] = inside || pixel >= 0 ? read_pixel(part, gating, pixel, channel, count) : (vec){0};
+        }
         from_inputs(line, &half[0][i], 6);
     }
     for (long j = 0; j < 6; j++) from_inputs(half[j], (vec *)to + j * apart, 6 * apart);
 }
 
-// The parts follow each other along the channels; each writes over the spare end of the one before.
-static void transform_inputs(const Part *parts, long inputs, Grid g, long first, long count, float *block) {
-    long pixels[6][6], apart = place_size(inputs) / LANES;
-    for (long tile = 0; tile < count; tile++) {
-        find_pixels(g, first + tile, pixels);
-        const Part *part = parts;
-        for (long done = 0; done < inputs; done += part++->channels) {
-            float *row = block + tile * row_size(inputs) + done;
-            long c = 0;
-            for (; c + LANES <= part->channels; c += LANES) transform_vector(*part, pixels, c, LANES, row + c, apart);
-            if (c < part->channels) transform_vector(*part, pixels, c, part->channels - c, row + c, apart);
+INLINE void transform_part(Part part, long gating, const Tile *tiles, long count, float *row, long inputs) {
+    long apart = place_size(inputs) / LANES;
+    for (const Tile *tile = tiles; tile < tiles + count; tile++, row += row_size(inputs))
+        for (long c = 0, left = part.channels; left > 0; c += LANES, left -= LANES) {
+            if (c % CACHE_LINE == 0 && tile + AHEAD < tiles + count) {
+                prefetch_tile(part.data, part.pitch, tile + AHEAD, c);
+                if (gating == GATED) prefetch_tile(part.gate, part.channels, tile + AHEAD, c);
+            }
+            if (left < LANES) {
+                transform_vector(part, gating, 0, tile, c, left, row + c, apart);
+            } else if (is_inside(tile, 0)) {
+                transform_vector(part, gating, 1, tile, c, LANES, row + c, apart);
+            } else {
+                transform_vector(part, gating, 0, tile, c, LANES, row + c, apart);
+            }
         }
+}
+
+// The parts follow each other along the channels; each writes over the spare end of the one before.
+static void transform_inputs(const Part *part, long inputs, const Tile *tiles, long count, float *block) {
+    for (long done = 0; done < inputs; done += part++->channels) {
+        long gating = gating_of(*part);
+        if (gating == UNGATED) transform_part(*part, UNGATED, tiles, count, block + done, inputs);
+        if (gating == RECTIFIED) transform_part(*part, RECTIFIED, tiles, count, block + done, inputs);
+        if (gating == GATED) transform_part(*part, GATED, tiles, count, block + done, inputs);
     }
 }
 
@@ -132,9 +136,10 @@ INLINE void multiply_panel(const float *a, const float *b, float *c, Product p, 
     for (long row = 0; row < rows; row += ROWS, a += ROWS * p.a_row, c += ROWS * p.c_row) {
         vec sums[ROWS][COLUMNS];
         UNROLLED for (long i = 0; i < ROWS; i++) UNROLLED for (long j = 0; j < columns; j++) sums[i][j] = (vec){0};
-        for (long k = 0; k < p.depth; k++, __builtin_prefetch(p.next + (row / ROWS * p.depth + k) * CACHE_LINE, 0, 2))
+        ROLLED for (long k = 0; k < p.depth;
+                    k++, __builtin_prefetch(p.next + (row / ROWS * p.depth + k) * CACHE_LINE, 0, 2))
             UNROLLED for (long i = 0; i < ROWS; i++) UNROLLED for (long j = 0; j < columns; j++) sums[i][j] +=
-                a[i * p.a_row + k * p.a_step] * ((const vec *)(b + k * p.b_step))[j];
+            a[i * p.a_row + k * p.a_step] * ((const vec *)(b + k * p.b_step))[j];
         UNROLLED for (long i = 0; i < ROWS; i++) UNROLLED for (long j = 0; j < columns; j++) {
             vec *to = (vec *)(c + i * p.c_row) + j;
             if (p.adds) sums[i][j] += *to;
@@ -169,47 +174,61 @@ static void transform_weights(const float *weight, float *to, long inputs, long 
 #pragma omp for
     for (long input = 0; input < inputs; input++)
         for (long c = 0; c < outputs; c += LANES) {
-            vec taps[9] = {0}, half[6][3];
-            for (long lane = 0; lane < least(LANES, outputs - c); lane++)
-                for (long k = 0; k < 9; k++)
-                    ((float *)&taps[transposed ? 8 - k : k])[lane] =
-                        weight[input * per_input + (c + lane) * per_output + k];
+            vec found[9 + LANES], taps[9], half[6][3];
+            const float *from = weight + input * per_input + c * per_output;
+            UNROLLED for (long k = 0; k < 9; k += LANES)
+                load_across(from + k, per_output, outputs - c, 9 - k, found + k);
+            UNROLLED for (long k = 0; k < 9; k++) taps[k] = found[transposed ? 8 - k : k];
             for (long i = 0; i < 3; i++) from_taps(taps + 3 * i, &half[0][i], 3);
             for (long j = 0; j < 6; j++) from_taps(half[j], (vec *)(to + input * wide + c) + j * apart, 6 * apart);
         }
 }
 
+INLINE void finish_vector(Finish f, long inside, const Tile *tile, const float *sums, float *out, long outputs,
+                          long channel, long count) {
+    long apart = place_size(outputs) / LANES;
+    vec half[4][6], line[4], offset = f.bias ? load(f.bias + channel, count) : (vec){0};
+    UNROLLED for (long j = 0; j < 6; j++)
+        to_outputs((const vec *)(sums + channel) + j * apart, 6 * apart, &half[0][j], 6);
+    for (long i = 0; i < 4; i++) {
+        to_outputs(half[i], 1, line, 1);
+        UNROLLED for (long j = 0; j < 4; j++) {
+            long pixel = tile->rows[i + 1] + tile->columns[j + 1], at = pixel * outputs + channel;
+            if (!inside && pixel < 0) continue;
+            vec value = line[j] + offset;
+            if (f.slope != 1) value = choose((f.gate ? load(f.gate + at, count) : value) > 0, value, value * f.slope);
+            if (f.skip) value += load(f.skip + at, count);
+            store(out + at, value, count);
+        }
+    }
+}
+
+INLINE void finish_tiles(Finish f, const Tile *tiles, long count, const float *sums, float *out, long outputs) {
+    for (const Tile *tile = tiles; tile < tiles + count; tile++, sums += row_size(outputs))
+        for (long c = 0, left = outputs; left > 0; c += LANES, left -= LANES)
+            left >= LANES &&is_inside(tile, 1) ? finish_vector(f, 1, tile, sums, out, outputs, c, LANES)
+                                               : finish_vector(f, 0, tile, sums, out, outputs, c, left);
+}
+
 static void convolve_blocks(const Part *parts, const float *weights, Finish f, float *out, float *sums, long inputs,
-                            long outputs, Grid g) {
-    long tiles = count_tiles(g), wide = round_up(outputs, LANES), apart = place_size(outputs) / LANES;
-    float *block = sums + PLACES * place_size(outputs);
+                            long outputs, Grid g, long threads) {
+    long total = count_tiles(g), wide = round_up(outputs, LANES);
+    long blocks = round_up(total, threads * BLOCK) / BLOCK,
+         size = round_up(total, blocks * ROWS) / blocks;  // alike for all
+    // Each place's sums overwrite inputs that are done with, and still in the cache.
+    float *block = sums + place_size(outputs) + (PLACES - 1) * most(place_size(outputs) - place_size(inputs), 0);
     Product product = {row_size(inputs), 1, wide, row_size(outputs), inputs, 0};
-#pragma omp for schedule(dynamic)
-    for (long first = 0; first < tiles; first += BLOCK) {
-        long count = least(BLOCK, tiles - first), pixels[6][6];
-        transform_inputs(parts, inputs, g, first, count, block);
+#pragma omp for schedule(dynamic) nowait
+    for (long first = 0; first < total; first += size) {
+        long count = least(size, total - first);
+        Tile tiles[BLOCK];
+        find_tiles(g, first, count, tiles);
+        transform_inputs(parts, inputs, tiles, count, block);
         for (long place = 0; place < PLACES; place++)
             multiply(block + place * place_size(inputs), weights + place * matrix_size(inputs, outputs),
                      sums + place * place_size(outputs), product, count, wide);
-        for (long tile = 0; tile < count; tile++) {
-            find_pixels(g, first + tile, pixels);
-            for (long c = 0; c < outputs; c += LANES) {
-                vec half[4][6], line[4], offset = f.bias ? load(f.bias + c, outputs - c) : (vec){0};
-                const vec *from = (const vec *)(sums + tile * row_size(outputs) + c);
-                for (long j = 0; j < 6; j++) to_outputs(from + j * apart, 6 * apart, &half[0][j], 6);
-                for (long i = 0; i < 4; i++) {
-                    to_outputs(half[i], 1, line, 1);
-                    UNROLLED for (long j = 0; j < 4; j++) {
-                        vec value = line[j] + offset;
-                        long at = pixels[i + 1][j + 1] * outputs + c, left = outputs - c;
-                        if (at < 0) continue;
-                        value = choose((f.gate ? load(f.gate + at, left) : value) > 0, value, value * f.slope);
-                        if (f.skip) value += load(f.skip + at, left);
-                        store(out + at, value, left);
-                    }
-                }
-            }
-        }
+        f.slope == 1 ? finish_tiles((Finish){f.bias, 0, f.skip, 1}, tiles, count, sums, out, outputs)
+                     : finish_tiles(f, tiles, count, sums, out, outputs);
     }
 }
 
@@ -223,7 +242,7 @@ void convolve(long threads, const Part *parts, const float *weight, const float 
         transform_weights(weight, weights, inputs, outputs, transposed);
         float *own = scratch + omp_get_thread_num() * blocks_size(inputs, outputs);
         convolve_blocks(parts, weights, (Finish){bias, gate, skip, slope}, out, own, inputs, outputs,
-                        (Grid){batch, height, width, dilation});
+                        (Grid){batch, height, width, dilation}, threads);
     }
 }
 
@@ -231,19 +250,22 @@ void convolve(long threads, const Part *parts, const float *weight, const float 
 static void sum_tiles(const Part *parts, Part grad, float *sums, float *grads, long inputs, Grid g, long start,
                       long end) {
     long outputs = grad.channels, tall = round_up(inputs, ROWS), wide = round_up(outputs, LANES);
-    long apart = place_size(outputs) / LANES, pixels[6][6];
+    long apart = place_size(outputs) / LANES, gating = gating_of(grad);
     float *block = grads + PLACES * place_size(outputs);
     memset(sums + tall * wide, 0, 4 * wide);
     for (long first = start; first < end; first += BLOCK) {
         long count = least(BLOCK, end - first);
-        transform_inputs(parts, inputs, g, first, count, block);
+        Tile tiles[BLOCK];
+        find_tiles(g, first, count, tiles);
+        transform_inputs(parts, inputs, tiles, count, block);
         for (long tile = 0; tile < count; tile++) {
-            find_pixels(g, first + tile, pixels);
             for (long c = 0; c < outputs; c += LANES) {
                 vec half[6][4], line[4], total = {0}, *to = (vec *)(grads + tile * row_size(outputs) + c);
                 for (long i = 0; i < 4; i++) {
-                    UNROLLED for (long j = 0; j < 4; j++) total += line[j] =
-                        read_pixel(grad, pixels[i + 1][j + 1], c, outputs - c);
+                    UNROLLED for (long j = 0; j < 4; j++) {
+                        long pixel = tiles[tile].rows[i + 1] + tiles[tile].columns[j + 1];
+                        total += line[j] = pixel < 0 ? (vec){0} : read_pixel(grad, gating, pixel, c, outputs - c);
+                    }
                     from_outputs(line, &half[0][i], 4);
                 }
                 for (long j = 0; j < 6; j++) from_outputs(half[j], to + j * apart, 6 * apart);

@@ -8,17 +8,18 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from tacitflow.ops.cpu.build import ask, channels_last, new_floats, new_image, run
+from tacitflow.ops.cpu.build import ask, channels_last, evenly_pitched, new_floats, new_image, run
+from tacitflow.ops.cpu.function import Kernel
 
 
-class Winograd(torch.autograd.Function):
+class Winograd(Kernel):
     """Keeps only the parts and the result, which the layers around it keep anyway."""
 
     @staticmethod
     def forward(
         ctx: Any, weight: Tensor, bias: Tensor | None, dilation: int, slope: float | None, *parts: Tensor
     ) -> Tensor:
-        parts = tuple(map(_evenly_pitched, parts))
+        parts = tuple(map(evenly_pitched, parts))
         out = _convolve(parts[0], _describe(parts), weight, dilation, _Finish(bias, slope=slope))
         ctx.save_for_backward(weight, None if slope is None else out, *parts)
         ctx.dilation, ctx.slope = dilation, slope
@@ -28,7 +29,7 @@ class Winograd(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         weight, out, *parts = ctx.saved_tensors
-        grad = _evenly_pitched(grad)
+        grad = evenly_pitched(grad)
         gated = _describe([grad], out, ctx.slope)
         for_weight = for_bias = None
         for_parts: Sequence[Tensor | None] = [None] * len(parts)
@@ -40,7 +41,7 @@ class Winograd(torch.autograd.Function):
         return for_weight, for_bias if ctx.needs_input_grad[1] else None, None, None, *for_parts
 
 
-class ResidualWinograd(torch.autograd.Function):
+class ResidualWinograd(Kernel):
     """An image plus the convolution of its ReLU."""
 
     @staticmethod
@@ -70,14 +71,6 @@ class _Part(ctypes.Structure):
         *(("data", ctypes.c_void_p), ("gate", ctypes.c_void_p)),
         *(("channels", ctypes.c_long), ("pitch", ctypes.c_long), ("slope", ctypes.c_float)),
     )
-
-
-def _evenly_pitched(image: Tensor) -> Tensor:
-    """Channels last. Some of the channels of such an image will do as they lie."""
-    height, width, pitch = *image.shape[2:], image.stride(3)
-    if image.stride() == (height * width * pitch, 1, width * pitch, pitch):
-        return image
-    return new_image(image, image.shape[1]).copy_(image)
 
 
 def _describe(parts: Sequence[Tensor], gate: Tensor | None = None, slope: float | None = None) -> ctypes.Array[_Part]:

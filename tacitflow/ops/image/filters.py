@@ -68,6 +68,7 @@ def _suits_kernel(image: Tensor) -> bool:
 
 def double(image: Tensor, size: Sequence[int]) -> Tensor:
     """Bilinearly back to the (height, width) that `halve` was given."""
-    fused = image.requires_grad and cpu.takes(image)
-    doubled = Double.apply(image) if fused else F.interpolate(image, scale_factor=2.0, mode="bilinear")
+    if _suits_kernel(image):
+        return filters.double(image, size)
+    doubled = Double.apply(image) if cpu.takes(image) else F.interpolate(image, scale_factor=2.0, mode="bilinear")
     return doubled[..., : size[0], : size[1]]

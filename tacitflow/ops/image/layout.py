@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor
 
+from tacitflow.ops import cpu
+from tacitflow.ops.cpu.elements import interleave
+
 
 def swap(both: Tensor, count: int | None = None) -> Tensor:
     """A batch of first frames and then second ones, the other way round; all of it, or a `count` of one half."""
@@ -17,4 +20,6 @@ def leading(batch: Tensor, count: int) -> Tensor:
 
 def channels_last(tensor: Tensor) -> Tensor:
     """The order in memory that convolutions keep, and in which they need not reorder their input."""
+    if not cpu.wants_gradient(tensor) and cpu.takes(tensor) and tensor.shape[1] == 3 and tensor.is_contiguous():
+        return interleave(tensor)
     return tensor.contiguous(memory_format=torch.channels_last)

@@ -1,5 +1,6 @@
 """Sampling, warping and resizing. Pixel centres lie at whole coordinates, which are never held in half precision."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Literal
 
 import torch
@@ -24,8 +25,10 @@ def full_type(tensor: Tensor) -> torch.dtype:
     return torch.float64 if tensor.dtype == torch.float64 else torch.float32
 
 
-def no_autocast(like: Tensor) -> torch.autocast:
+def no_autocast(like: Tensor) -> AbstractContextManager[object]:
     """Inside this block, operations on that tensor's device keep the precision of their inputs."""
+    if like.is_cpu and not plain_form_wanted() and not torch.is_autocast_enabled("cpu"):
+        return nullcontext()  # which is much quicker to enter
     return torch.autocast("cpu" if like.is_meta else like.device.type, enabled=False)  # the meta device has none
 
 

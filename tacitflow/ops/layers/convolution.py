@@ -51,14 +51,17 @@ class Residual(Conv):
 
 
 class Pointwise(Conv):
-    """A 1 x 1 convolution."""
+    """A 1 x 1 convolution. With `planar`, the kernels do not give their result channels last."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, planar: bool = False) -> None:
         super().__init__(inputs, outputs, 1)
+        self.planar = planar
 
     def forward(self, *parts: Tensor) -> Tensor:
         assert self.bias is not None
-        return mix_channels(parts, self.weight.flatten(1), self.bias) if self.whole else super().forward(*parts)
+        if not self.whole:
+            return super().forward(*parts)
+        return mix_channels(parts, self.weight.flatten(1), self.bias, self.planar and cpu.takes(*parts))
 
 
 def mix_channels(parts: Sequence[Tensor], weight: Tensor, bias: Tensor, planar: bool = False) -> Tensor:

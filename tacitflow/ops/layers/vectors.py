@@ -9,6 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from tacitflow.ops import cpu
 from tacitflow.ops.constants import constant, made_once
+from tacitflow.ops.cpu import vectors as kernels
 from tacitflow.ops.cpu.vectors import MOST_PLACES, Peak, Unit
 from tacitflow.ops.image.warp import full_type
 from tacitflow.ops.reference import plain_form_wanted
@@ -49,6 +50,14 @@ class _ShortUnit(torch.autograd.Function):
             return None if for_length is None else units * for_length, None
         grad = for_units.addcmul(units, dot(for_units, units), value=-1).div_(length)
         return grad if for_length is None else grad.addcmul_(units, for_length), None
+
+
+def best_channel(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """Each pixel's highest score and its channel, both as N x 1 x H x W."""
+    if not scores.requires_grad and cpu.takes(scores):
+        return kernels.best_channel(scores)
+    best, place = scores.max(1, keepdim=True)
+    return best, place
 
 
 def soft_argmax(scores: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:

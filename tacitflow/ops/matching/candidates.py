@@ -90,8 +90,13 @@ def choose(flow: Tensor, logits: Tensor, trust: Tensor, look: Tensor, candidates
 
 
 def _table(like: Tensor, candidates: Sequence[Candidate]) -> tuple[Tensor, int]:
-    rows = tuple((*near, *far, *shares) for near, far, *shares in candidates)
-    return constant(rows, like), _margin([offset for each in candidates for offset in (each.near, each.far)])
+    return _rows_and_margin(tuple(candidates), like.dtype, like.device)
+
+
+@made_once(32)
+def _rows_and_margin(candidates: Sequence[Candidate], dtype: torch.dtype, device: torch.device) -> tuple[Tensor, int]:
+    rows = torch.tensor([(*near, *far, *shares) for near, far, *shares in candidates], dtype=dtype, device=device)
+    return rows, _margin([offset for each in candidates for offset in (each.near, each.far)])
 
 
 def _margin(offsets: Sequence[Offset]) -> int:

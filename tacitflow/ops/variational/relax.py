@@ -38,8 +38,10 @@ def variational_step(equations: Tensor, weights: Tensor, diffs: Tensor, omegas: 
         step = StencilSweeps.apply(*_stencil(equations, weights, diffs), diffs.shape[3], omegas)
         return step.unflatten(2, diffs.shape[2:])
     batch, _, *size = diffs.shape
-    given = (each.expand(batch, count, *size) for each, count in ((equations, 5), (weights, 3), (diffs, 4)))
-    return relax.Sweeps.apply(*relax.System.apply(*given, (STIFFNESS, FLAT, DAMPING)), omegas)
+    equations, weights, diffs = (each.expand(batch, n, *size) for each, n in ((equations, 5), (weights, 3), (diffs, 4)))
+    if not cpu.wants_gradient(equations, weights, diffs):
+        return relax.solve(equations, weights, diffs, (STIFFNESS, FLAT, DAMPING), omegas)
+    return relax.Sweeps.apply(*relax.System.apply(equations, weights, diffs, (STIFFNESS, FLAT, DAMPING)), omegas)
 
 
 def _stencil(equations: Tensor, weights: Tensor, diffs: Tensor) -> tuple[Tensor, Tensor]:
