@@ -41,6 +41,15 @@ def sample_by_sample(tensor: Tensor) -> bool:
     return _plain or (tensor.is_cpu and not _batched)
 
 
+def piece_by_piece(*tensors: Tensor) -> bool:
+    """Whether to take many small operations, in place, over a few large ones.
+
+    They keep to a CPU's cache, but a GPU pays for each call, and a gradient for each slice.
+    """
+    recorded = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    return tensors[0].is_cpu and not (_batched or recorded or plain_form_wanted() or torch.is_autocast_enabled("cpu"))
+
+
 @contextmanager
 def batched_on_cpu() -> Iterator[None]:
     """Inside this block, a CPU works on whole batches as a GPU does, so that this path can be checked without one."""

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -28,10 +29,11 @@ def library() -> ctypes.CDLL | str:
     if sys.platform == "win32":
         return "they are not built on Windows"
     compiler = shlex.split(os.environ.get("CC") or "cc")
+    program = list(takewhile(lambda word: not word.startswith("-"), compiler))  # its flags come last, and win
     try:
         if sys.platform == "darwin" and compiler == ["cc"]:  # without Apple's tools, cc would open a dialog
             subprocess.run(["xcode-select", "--print-path"], capture_output=True, check=True)
-        return ctypes.CDLL(str(built([compiler[0], *FLAGS, *NATIVE, *compiler[1:]])))
+        return ctypes.CDLL(str(built([*program, *FLAGS, *NATIVE, *compiler[len(program) :]])))
     except subprocess.CalledProcessError:
         return f"{compiler[0]} could not build them; they need GCC 12 or Clang"
     except OSError as error:
