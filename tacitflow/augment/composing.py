@@ -11,7 +11,7 @@ from tacitflow.augment.blur import filtered, motion_blur, motion_blur_batch
 from tacitflow.augment.draws import upload, uploaded
 from tacitflow.augment.exposure import Exposure
 from tacitflow.augment.layers import WIDEST_SHADOW, Background, Layer, Piece, Sprite, largest_side
-from tacitflow.augment.motions import EDDIES, MOST_CREASES, Affine, Motion
+from tacitflow.augment.motions import MOST_CREASES, Affine, Motion
 from tacitflow.formats.frames import Size
 from tacitflow.ops.image.filters import box_mean
 from tacitflow.ops.image.warp import pixel_grid
@@ -60,13 +60,13 @@ def compose(source: Tensor, plan: Plan, size: Size) -> Layer:
     return Layer(frames[:, None], flows[:, None], known[:, None])
 
 
-def compose_batch(sources: Tensor, plans: Sequence[Plan], size: Size, most_pieces: int, any_eddies: bool) -> Layer:
+def compose_batch(sources: Tensor, plans: Sequence[Plan], size: Size, most_pieces: int, most_eddies: int) -> Layer:
     """The same from 2 x N x 6 x H x W. Each pair gets `most_pieces`, of which those that it lacks are not seen."""
     grid, means = pixel_grid(sources.new_empty(size)), sources[0, :, :3].mean(dim=(2, 3), keepdim=True)
     records = [
         (
             plan.background or Background(_SAME, _SAME, 0),
-            plan.camera.padded(MOST_CREASES, EDDIES * any_eddies).maps(),
+            plan.camera.padded(MOST_CREASES, most_eddies).maps(),
             plan.background is None,
             plan.shutter,
         )

@@ -26,6 +26,7 @@ from tacitflow.ops.constants import constant
 from tacitflow.ops.image.warp import sample
 
 RADII = (-2.2, -0.1)  # the logarithm of a cut-out's, over the view's shorter side
+SMALL_RADII = (-3.0, -1.4)
 SMALLEST_LIMB = 4  # px of radius
 WIDEST_SHADOW = 21  # px, of its soft edge
 _ANGLES = np.linspace(0, 2 * np.pi, 16)
@@ -120,6 +121,14 @@ class Cutout(NamedTuple):
         motion = Motion(own if rng.random() < 0.2 else camera.homography @ own, waves)
         mixing = rng.choice([-1, 1]) * np.exp(rng.uniform(-1.6, 0.5)) * np.eye(3)[rng.permutation(3)]
         return cls(centre, radius, motion, mixing, rng.uniform(0.05, 0.9) * rng.normal(1, 0.18, 3))
+
+    @classmethod
+    def small(cls, size: np.ndarray, camera: Motion, rng: np.random.Generator) -> "Cutout":
+        """One that moves against the background by anything from a pixel to three times its own width."""
+        drawn, radius = cls.draw(size, camera, 0, 0, rng), size.min() * np.exp(rng.uniform(*SMALL_RADII))
+        reach = radius * rng.uniform(1.5, 6) if rng.random() < 0.4 else np.exp(rng.uniform(0, 2.7))
+        own = random_homography(drawn.centre, min(reach, size.min() / 2), 0.5 * rng.random() ** 2, size.max(), rng)
+        return drawn._replace(radius=max(radius, SMALLEST_LIMB), motion=Motion(camera.homography @ own))
 
     def limb(self, speed: float, rng: np.random.Generator) -> "Cutout":
         """A similar cut-out, hinged to this one."""

@@ -86,7 +86,7 @@ class Ripple(NamedTuple):
 Maps = tuple[Homography | Crease | Ripple, ...]  # one after the other
 
 NO_CREASE, NO_RIPPLE = Crease(np.zeros(2), Affine(0, 0, 0), 0, np.zeros(2)), Ripple(np.zeros(2), Affine(0, 0, 0))
-MOST_CREASES, WAVES, EDDIES = 2, 2, 6
+MOST_CREASES, WAVES, EDDIES, TURBULENT_EDDIES = 2, 2, 6, 20
 
 
 class Motion(NamedTuple):
@@ -167,6 +167,16 @@ def random_eddies(size: np.ndarray, rng: np.random.Generator) -> Motion:
     waves = (wave for _ in range(EDDIES // 2) for wave in _two_waves(span, bend, rng))
     ripples = (Ripple.of(wave, *_axes(rng.uniform(0, 7))) for wave in waves)
     return Motion(random_homography(size / 2, 10 * rng.random() ** 2, 0.1, size.max(), rng), eddies=tuple(ripples))
+
+
+def random_turbulence(size: np.ndarray, rng: np.random.Generator) -> Motion:
+    """A slow drift, and ripples of many lengths, from the frame's size down to as little as 12 px."""
+    shortest, slope = np.exp(rng.uniform(2.5, 5)), 0.1 * rng.uniform(0.3, 1) ** 2
+    lengths = np.geomspace(shortest, 1.5 * size.max(), TURBULENT_EDDIES)
+    slopes = slope * rng.uniform(0.3, 1, len(lengths)) * np.minimum(60 / lengths, 1) ** 0.5
+    waves = np.stack([slopes * lengths / 6, 2 * np.pi / lengths, rng.uniform(0, 7, len(lengths))], axis=1)
+    ripples = tuple(Ripple.of(wave, *_axes(rng.uniform(0, 7))) for wave in waves)
+    return Motion(random_homography(size / 2, 12 * rng.random() ** 3, 0.1, size.max(), rng), eddies=ripples)
 
 
 def random_waves(span: float, bend: float, rng: np.random.Generator) -> tuple[Ripple, Ripple]:

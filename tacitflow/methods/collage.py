@@ -18,11 +18,12 @@ from torch import Tensor
 from tacitflow.augment.composing import Plan, compose, compose_batch
 from tacitflow.augment.exposure import Exposure, expose, expose_batch
 from tacitflow.augment.layers import Background, Cutout, Layer
-from tacitflow.augment.motions import Motion, random_camera, random_eddies, random_travel
+from tacitflow.augment.motions import EDDIES, Motion, random_camera, random_eddies, random_travel
 from tacitflow.augment.views import View
 from tacitflow.config.schema import MethodConfig
 from tacitflow.config.section import Shape, Share
 from tacitflow.datasets.loading.batches import Batch
+from tacitflow.formats.frames import Size
 from tacitflow.losses.occlusion import has_data_at_both_ends, stays_in_view
 from tacitflow.losses.self_teaching import every_estimate_term
 from tacitflow.methods.method import Method, register_method
@@ -67,23 +68,26 @@ def collage_view(batch: Batch, forward: Tensor, backward: Tensor, config: Collag
         sound = sound * has_data_at_both_ends(flows.flatten(0, 1), known).view_as(sound)
     sources = torch.cat([torch.stack([batch.first, batch.second]), flows, sound], dim=2)
     plans = [draw_plan(config, forward.shape[2:], rng) for rng in batch.rngs("collage") for _ in range(config.views)]
-    render = _one_by_one if sample_by_sample(sources) else _all_at_once
-    frames, targets, known = render(sources, plans, config)
+    eddies = EDDIES * (config.fluid > 0)
+    return rendered(sources.repeat_interleave(config.views, dim=1), plans, config.size, config.objects, eddies)
+
+
+def rendered(sources: Tensor, plans: Sequence[Plan], size: Size, most_pieces: int, most_eddies: int) -> View:
+    """Each plan on its source, in both directions."""
+    if sample_by_sample(sources):
+        frames, targets, known = _one_by_one(sources, plans, size)
+    else:
+        frames, targets, known = compose_batch(sources, plans, size, most_pieces, most_eddies)
+        frames = expose_batch(frames, [plan.exposure for plan in plans], any_dim=most_eddies > 0)
     return View(frames[0], frames[1], torch.cat(targets.unbind(), dim=1), torch.cat(known.unbind(), dim=1))
 
 
-def _one_by_one(sources: Tensor, plans: Sequence[Plan], config: CollageConfig) -> Layer:
+def _one_by_one(sources: Tensor, plans: Sequence[Plan], size: Size) -> Layer:
     collages = []
     for number, plan in enumerate(plans):
-        made = compose(sources[:, number // config.views, None], plan, config.size)
+        made = compose(sources[:, number, None], plan, size)
         collages.append(made._replace(frames=expose(made.frames[:, 0], plan.exposure)[:, None]))
     return Layer(*(torch.cat(parts, dim=1) for parts in zip(*collages, strict=True)))
-
-
-def _all_at_once(sources: Tensor, plans: Sequence[Plan], config: CollageConfig) -> Layer:
-    fluid = config.fluid > 0
-    made = compose_batch(sources.repeat_interleave(config.views, dim=1), plans, config.size, config.objects, fluid)
-    return made._replace(frames=expose_batch(made.frames, [plan.exposure for plan in plans], fluid))
 
 
 def draw_plan(config: CollageConfig, source_shape: Sequence[int], rng: np.random.Generator) -> Plan:

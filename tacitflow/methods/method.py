@@ -55,6 +55,7 @@ class Method:
     """One is made for each stage, and more for the checks before a run. So anything costly belongs in `start`."""
 
     exclusive: ClassVar[bool] = False  # in a stage that has it, the other methods add no terms
+    keeps: ClassVar[tuple[str, ...]] = ()  # except for these
     channels: ClassVar[int] = 0  # of what `load` gives
     judges: ClassVar[bool] = False  # its labels are better than the model's flow, so they can stand in for ground truth
 

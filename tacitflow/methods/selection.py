@@ -18,7 +18,8 @@ class StageMethods:
             name: METHODS.builders[name](name, section, stage) for name, section in stage.methods.items()
         }
         self.active = {name: method for name, method in self.configured.items() if method.active}
-        self.with_terms = {name: method for name, method in self.active.items() if method.exclusive} or self.active
+        kept = {name for each in self.active.values() if each.exclusive for name in (each.name, *each.keeps)}
+        self.with_terms = {name: method for name, method in self.active.items() if name in kept} or self.active
         self.needs: set[Need] = {need for method in self.with_terms.values() for need in method.needs}
         if stage.model.needs_segments:
             self.needs.add("segments")

@@ -63,7 +63,7 @@ def test_a_batch_of_collages_is_composed_as_each_is_alone(objects):
     sources = torch.rand(2, len(plans), 6, 30, 36, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     sources[:, :, 3:] *= torch.tensor([6, -4, 2]).view(3, 1, 1)
     alone = [compose(sources[:, place, None], plan, config.size) for place, plan in enumerate(plans)]
-    together = compose_batch(sources, plans, config.size, objects, any_eddies=True)
+    together = compose_batch(sources, plans, config.size, objects, most_eddies=6)
     torch.testing.assert_close(tuple(together), tuple(torch.cat(parts, dim=1) for parts in zip(*alone, strict=True)))
 
 

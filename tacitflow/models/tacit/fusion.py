@@ -10,11 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from tacitflow.models.tacit.matcher import Matcher
-from tacitflow.models.tacit.parts import Decoder, Level, squash
+from tacitflow.models.tacit.parts import Decoder, Level, log_length, squash
 from tacitflow.ops.image.filters import box_mean, local_mean
 from tacitflow.ops.image.layout import swap
 from tacitflow.ops.image.warp import lands_inside, pixel_grid, sample
-from tacitflow.ops.layers.vectors import unit
 from tacitflow.ops.matching.candidates import Candidate, match_along
 
 
@@ -34,7 +33,7 @@ class Fusion(nn.Module):
     def forward(self, level: Level, first: Hypothesis, second: Hypothesis) -> Hypothesis:
         gap = second.flow - first.flow
         evidence = [_evidence(level, each.flow) for each in (first, second)]
-        clues = torch.cat([*evidence, squash(gap) / 2, _log_length(gap)], dim=1)
+        clues = torch.cat([*evidence, squash(gap) / 2, log_length(gap)], dim=1)
         share = (2 * self.decoder([level.context, first.state, second.state, clues])[0]).sigmoid()
         return Hypothesis(
             first.flow + share * gap, first.state.lerp(second.state, share.detach().to(first.state.dtype))
@@ -48,9 +47,5 @@ def _evidence(level: Level, flow: Tensor) -> Tensor:
     mismatch = flow + sample(swap(flow), points)
     sound = inside / (1 + 4 * mismatch.square().sum(1, keepdim=True))
     change = 2 * (sample(level.other_colour, points) - level.context[:, -3:]) * inside
-    lengths = [_log_length(mismatch) * inside, _log_length(flow - local_mean(flow, 3))]
+    lengths = [log_length(mismatch) * inside, log_length(flow - local_mean(flow, 3))]
     return torch.cat([match, box_mean(match, 5), local_mean(match * sound, 9), sound, inside, change, *lengths], dim=1)
-
-
-def _log_length(vectors: Tensor) -> Tensor:
-    return unit(vectors, 0.05)[1].log() / 2

@@ -14,11 +14,13 @@ from torch import Tensor, nn
 from tacitflow.config.schema import ModelConfig
 from tacitflow.models.network import Flows
 from tacitflow.models.smoother import Smoother
+from tacitflow.models.tacit.far_search import far_search
 from tacitflow.models.tacit.fusion import Fusion, Hypothesis
 from tacitflow.models.tacit.matcher import Matcher
 from tacitflow.models.tacit.parts import Level
 from tacitflow.models.tacit.presets import PRESETS, Preset
 from tacitflow.models.tacit.refiner import Refiner
+from tacitflow.models.tacit.uncertainty import UncertaintyHead
 from tacitflow.ops.image.filters import double, halve
 from tacitflow.ops.image.layout import channels_last, leading, swap
 
@@ -39,10 +41,20 @@ class TacitConfig(ModelConfig):
     as_tested: bool = False  # training runs the whole default preset, with its passes too
     second_hypothesis: bool = False  # and a network that fuses the two; the first generation has neither
     smoother: bool = False
+    # The parts that the third built-in model adds.
+    fine_refiner: bool = False  # it samples by splines, and learns its last upsampling
+    far_search: bool = False
+    global_search: bool = False
+    still_backdrop: bool = False
+    uncertainty: bool = False
 
     free_keys: ClassVar = ("passes", "test_passes", "all_sweeps", "as_tested")
     inherited_keys: ClassVar = ("generation",)
-    optional_parts: ClassVar = {"second_hypothesis": "judge.", "smoother": "smoother."}
+    optional_parts: ClassVar = {
+        "second_hypothesis": "judge.",
+        "fine_refiner": "polisher.upsampler.",
+        **{key: f"{key}." for key in ("smoother", "far_search", "global_search", "still_backdrop", "uncertainty")},
+    }
 
 
 class Parts(NamedTuple):
@@ -58,6 +70,7 @@ class Tacit(nn.Module):
         self.config = config
         # Weights files name their tensors after these, so the refiner and the fusion keep their released names.
         self.matcher, self.polisher, self.judge, self.smoother = self.make_parts(config)
+        self.uncertainty = UncertaintyHead() if config.uncertainty else None
         self.training_preset = PRESETS["default"]._replace(passes=(1,), last=1) if config.all_sweeps else Preset()
         if config.as_tested:
             self.training_preset = PRESETS["default"]
@@ -65,45 +78,58 @@ class Tacit(nn.Module):
 
     @staticmethod
     def make_parts(config: TacitConfig) -> Parts:
-        matcher, refiner, fusion = Matcher(config.size), Refiner(), Fusion() if config.second_hypothesis else None
+        matcher, refiner, fusion = (
+            Matcher(config.size),
+            Refiner(config.fine_refiner),
+            Fusion() if config.second_hypothesis else None,
+        )
         return Parts(matcher, refiner, fusion, Smoother(bands=4) if config.smoother else nn.Identity())
 
     def use_preset(self, name: str) -> None:
         """For use outside training."""
         self.preset = PRESETS[name]
 
-    def forward(self, first: Tensor, second: Tensor, both_ways: bool = False) -> Flows:
+    def forward(self, first: Tensor, second: Tensor, both_ways: bool = False, uncertainty: bool = True) -> Flows:
         """The answer, then every estimate on the way to it, from the last to the first."""
         count, size = len(first), first.shape[-2:]
         wanted, preset = (1 + both_ways) * count, self.training_preset if self.training else self.preset
         if not self.training and min(size) * min(preset.zoom, 1) < TINY:
             preset = preset._replace(zoom=3 if min(size) < TINY else 1)
         frames, contrast = _standardize(*(halve(each) if preset.zoom < 1 else each for each in (first, second)))
-        flow, *earlier = self._estimates(frames, wanted, preset)
+        (flow, *earlier), scales = self._estimates(frames, wanted, preset, count * uncertainty)
         flow = contrast[:wanted] * flow  # on a blank pair, the network would answer with its biases
         estimates = [double(2 * flow, size) if preset.zoom < 1 else flow, *earlier]
-        return Flows([each[:count] for each in estimates], [each[count:] for each in estimates] if both_ways else ())
+        scales = [double(2 * each, size) if preset.zoom < 1 else each for each in scales]
+        backward = [each[count:] for each in estimates] if both_ways else ()
+        return Flows([each[:count] for each in estimates], backward, scales)
 
-    def _estimates(self, frames: Tensor, wanted: int, preset: Preset) -> list[Tensor]:
+    def _estimates(self, frames: Tensor, wanted: int, preset: Preset, judged: int) -> tuple[list[Tensor], list[Tensor]]:
+        """The flows of the first `wanted` frames, and the uncertainty of the first `judged`, if there is one."""
         if preset.zoom > 1:
             frames = F.interpolate(frames, scale_factor=preset.zoom, mode="bicubic")
         pyramid = [channels_last(frames)]
         while len(pyramid) < 3 or min(pyramid[-2].shape[-2:]) > 4 * (SMALLEST_GRID - 1):
             pyramid.append(halve(pyramid[-1]))
 
-        coarse, state = self._match(pyramid[1:], wanted, preset)
+        coarse, opposite, state = self._match(pyramid[1:], wanted, preset)
         flow, *finer = self.refine(pyramid, coarse[0].detach(), state, preset)
-        return [F.avg_pool2d(flow, int(preset.zoom)) / preset.zoom if preset.zoom > 1 else flow, *finer, *coarse]
+        fields = [flow]
+        if self.uncertainty and judged:
+            fields.append(self.uncertainty(pyramid, *(each[:judged] for each in (flow, coarse[0], opposite, state))))
+        if preset.zoom > 1:
+            fields = [F.avg_pool2d(each, int(preset.zoom)) / preset.zoom for each in fields]
+        return [fields[0], *finer, *coarse], fields[1:]
 
     def refine(self, pyramid: list[Tensor], flow: Tensor, state: Tensor, preset: Preset) -> list[Tensor]:
         """From the matcher's flow to the one at full size, and the estimates in between."""
         flow, *earlier = self.polisher(pyramid, flow, state, preset)
         return [self.smoother(flow), *earlier]
 
-    def _match(self, pyramid: list[Tensor], wanted: int, preset: Preset) -> tuple[list[Tensor], Tensor]:
-        """The result of each pass, the last one first, and the state that it left."""
+    def _match(self, pyramid: list[Tensor], wanted: int, preset: Preset) -> tuple[list[Tensor], Tensor, Tensor]:
+        """The result of each pass, the last one first; then the opposite flow that it was given, and its state."""
         config, depths = self.config, len(pyramid) - 1
-        usual = config.passes if self.training and not config.as_tested else config.test_passes
+        tested = config.as_tested or not self.training
+        usual = config.test_passes if tested else config.passes
         passes = [*preset.passes[: max(depths - 1, 1)], *[usual] * depths]
         turns = [(depth, turn) for depth in reversed(range(depths)) for turn in range(passes[depth])]
         batch, _, *size = pyramid[-1].shape
@@ -120,6 +146,9 @@ class Tacit(nn.Module):
                 state = double(leading(state, count), size)
             if left >= min(preset.last, len(turns)):
                 opposite = swap(flow, count)
+            if config.far_search and tested and (depth, turn) == (0, 0) and estimates:
+                flow = far_search(pyramid[0], flow if len(flow) == batch else torch.cat([flow, opposite]))
+                opposite = swap(flow, count)
             level = Level(*(leading(part, count) for part in level))
             wide = turn == 0 and left > preset.last
             flow, state = self.matcher(level, flow[:count], opposite, leading(state, count), wide)
@@ -129,7 +158,7 @@ class Tacit(nn.Module):
                 fusion = None  # once, at the coarsest level that is fine enough
                 estimates.insert(0, flow)
             flow = flow.detach()
-        return estimates, state
+        return estimates, opposite, state
 
     @torch.no_grad()
     def _second_hypothesis(self, level: Level) -> Hypothesis:

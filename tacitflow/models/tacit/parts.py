@@ -11,6 +11,7 @@ from tacitflow.ops.image.filters import filter_and_halve
 from tacitflow.ops.image.warp import full_precision, no_autocast
 from tacitflow.ops.layers.activations import squash as squash
 from tacitflow.ops.layers.convolution import Residual, mix_channels
+from tacitflow.ops.layers.vectors import unit
 
 FEATURES = 16
 RADIUS = 3  # cells that one pass searches
@@ -69,3 +70,12 @@ class Decoder(nn.Module):
         for layer in self.layers:
             hidden = layer(hidden)
         return full_precision(mix_channels([hidden], self.head.weight, self.head.bias, planar=True)), hidden
+
+
+def squash(values: Tensor) -> Tensor:
+    """Small values as they are, large ones as their root."""
+    return values * (1 + values.abs()).rsqrt()
+
+
+def log_length(vectors: Tensor) -> Tensor:
+    return unit(vectors, 0.05)[1].log() / 2

@@ -7,6 +7,7 @@ from torch import Tensor
 from tacitflow.ops import cpu
 from tacitflow.ops.constants import constant
 from tacitflow.ops.cpu.build import new_floats, run
+from tacitflow.ops.image.spline import sample_spline
 from tacitflow.ops.image.warp import lands_inside, no_autocast, pixel_grid, to_unit_square
 from tacitflow.ops.reference import plain_form_wanted
 
@@ -22,30 +23,32 @@ _TAPS = list(_XX | _YY | _XY | _XT | _YT)
 _WEIGHTS = tuple(tuple(each.get(tap, 0) for tap in _TAPS) for each in (_XX, _XY, _XY, _YY, _XT, _YT))
 
 
-def constancy(grey: Tensor, other: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+def constancy(grey: Tensor, other: Tensor, flow: Tensor, spline: bool = False) -> tuple[Tensor, Tensor]:
     """Each pixel's equations, as `relax` takes them, and its misfit in pixels, from two N x 1 x H x W images.
 
     The two constraints are normalised as by Zimmer et al. (2011). Flow that leaves the frame has none. The flow gets
-    no gradient.
+    no gradient. With `spline`, the images are those that `spline_pair` gives.
     """
     flow = flow.detach()
     if grey.requires_grad or other.requires_grad or not cpu.takes(grey, other, flow):
-        return (_plain if plain_form_wanted() else _stacked)(grey, other, flow)
+        return (_plain if plain_form_wanted() else _stacked)(grey, _warped(other, flow, spline), flow)
     batch, _, height, width = flow.shape
     given = (each.expand(batch, -1, height, width).contiguous() for each in (grey, other, flow))
     work, out = new_floats(batch, 2, height, width + 4), new_floats(batch, 6, height, width)
-    run("constancy", *given, work, out, batch, height, width, FAINT, SLACK)
+    run("constancy", *given, work, out, batch, height, width, spline, FAINT, SLACK)
     return out[:, :5], out[:, 5:]
 
 
-def _warped(other: Tensor, flow: Tensor) -> Tensor:
+def _warped(other: Tensor, flow: Tensor, spline: bool) -> Tensor:
+    if spline:
+        return sample_spline(other, pixel_grid(flow) + flow)
     grid = to_unit_square(pixel_grid(flow) + flow, other)
     return F.grid_sample(other.to(grid.dtype), grid, "bicubic", "border", align_corners=False)
 
 
-def _stacked(grey: Tensor, other: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+def _stacked(grey: Tensor, theirs: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
     """All derivatives come from one matrix product, and both constraints are worked on at once."""
-    (height, width), theirs = flow.shape[-2:], _warped(other, flow)
+    height, width = flow.shape[-2:]
     padded = F.pad(torch.cat([grey + theirs, grey - theirs], dim=1), [2] * 4, mode="replicate")
     taps = torch.stack([padded[:, image, 2 + y :, 2 + x :][:, :height, :width] for image, y, x in _TAPS], dim=1)
     with no_autocast(taps):
@@ -58,8 +61,8 @@ def _stacked(grey: Tensor, other: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]
     return terms * (lands_inside(flow) / misfit), misfit
 
 
-def _plain(grey: Tensor, other: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
-    (height, width), theirs = flow.shape[-2:], _warped(other, flow)
+def _plain(grey: Tensor, theirs: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+    height, width = flow.shape[-2:]
     mean, gap = (F.pad(each, [2] * 4, mode="replicate") for each in ((grey + theirs) / 2, theirs - grey))
 
     def at(image: Tensor, y: int, x: int) -> Tensor:

@@ -14,7 +14,7 @@ from tacitflow.config.schema import CLASSICAL
 from tacitflow.config.stages import Config
 from tacitflow.datasets.sources.footage import FootageConfig
 from tacitflow.datasets.sources.layouts import is_placeholder
-from tacitflow.models.weights import BUILT_IN, read_weights
+from tacitflow.models.weights import is_built_in, model_name, read_weights
 from tacitflow.trainer.jobs.debug import debug_layer
 from tacitflow.trainer.run.checkpoints import Checkpoint, read_checkpoint
 from tacitflow.trainer.run.folder import RunFolder
@@ -145,14 +145,15 @@ def _anchored(config: Config) -> Layer:
     }
     if config.data.segments != CLASSICAL:
         paths["data.segments"] = config.data.segments
-    if config.train.pretrained_model != BUILT_IN:
-        paths["train.pretrained_model"] = config.train.pretrained_model
+    paths["train.pretrained_model"] = config.train.pretrained_model
+    weights = ["train.pretrained_model"]
     for prefix, methods in [("", config.methods), *((f"train.{each.name}.", each.methods) for each in config.stages)]:
         for name, section in methods.items():
-            named = ((key, path) for key, path in section if key in section.weights_keys and path != BUILT_IN)
-            paths |= {f"{prefix}methods.{name}.{key}": path for key, path in named}
+            named = {f"{prefix}methods.{name}.{key}": path for key, path in section if key in section.weights_keys}
+            paths, weights = paths | named, [*weights, *named]
     real = {key: path for key, path in paths.items() if isinstance(path, str) and not is_placeholder(path)}
     anchored: dict[str, Any] = {key: storage.absolute(path) for key, path in real.items()}
+    anchored |= {key: model_name(real[key]) for key in weights if key in real and is_built_in(real[key])}
     if isinstance(config.data, FootageConfig):
         anchored["data.footage"] = list(map(storage.absolute, config.data.footage))
         if config.data.mask:

@@ -1,0 +1,40 @@
+"""Sampling by cubic B-splines. Bilinear and bicubic sampling shift fine texture, which biases a flow's fraction."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tacitflow.ops.image.warp import sample
+
+SIDE_TAP = 1 / 6  # of the spline, one pixel from its middle
+
+
+def spline_pair(image: Tensor) -> tuple[Tensor, Tensor]:
+    """A slightly blurred image, and the coefficients from which `sample_spline` gives that image at any point."""
+    coefficients = _three_taps(image, -SIDE_TAP)
+    return _three_taps(coefficients, SIDE_TAP), coefficients
+
+
+def sample_spline(coefficients: Tensor, points: Tensor) -> Tensor:
+    """As `sample`. The sixteen taps are four bilinear samples (Sigg and Hadwiger, GPU Gems 2, 2005)."""
+    before = points.floor()
+    ahead = points - before
+    behind = 1 - ahead
+    first, last = behind * behind * behind / 6, ahead * ahead * ahead / 6
+    share = first + (ahead / 2 - 1) * ahead * ahead + 2 / 3  # of the first two taps
+    (left, top), (right, bottom) = (
+        each.split(1, dim=1) for each in (before - first / share, before + 1 + last / (1 - share))
+    )
+    across, down = share.split(1, dim=1)
+
+    def row(y: Tensor) -> Tensor:
+        one, two = (sample(coefficients, torch.cat([x, y], dim=1)) for x in (left, right))
+        return two.lerp(one, across)
+
+    return row(bottom).lerp(row(top), down)
+
+
+def _three_taps(image: Tensor, side: float) -> Tensor:
+    padded = F.pad(image, (1, 1, 1, 1), mode="replicate")
+    rows = padded[..., 1:-1].lerp((padded[..., :-2] + padded[..., 2:]) / 2, 2 * side)
+    return rows[..., 1:-1, :].lerp((rows[..., :-2, :] + rows[..., 2:, :]) / 2, 2 * side)
