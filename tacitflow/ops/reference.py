@@ -50,6 +50,11 @@ def piece_by_piece(*tensors: Tensor) -> bool:
     return tensors[0].is_cpu and not (_batched or recorded or plain_form_wanted() or torch.is_autocast_enabled("cpu"))
 
 
+def known_to_be_empty(mask: Tensor) -> bool:
+    """Whether work that applies only within the mask may be skipped. Only a CPU looks, and a graph never does."""
+    return mask.is_cpu and not (_batched or is_traced() or mask.any())
+
+
 @contextmanager
 def batched_on_cpu() -> Iterator[None]:
     """Inside this block, a CPU works on whole batches as a GPU does, so that this path can be checked without one."""

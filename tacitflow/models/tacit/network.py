@@ -14,8 +14,10 @@ from torch import Tensor, nn
 from tacitflow.config.schema import ModelConfig
 from tacitflow.models.network import Flows
 from tacitflow.models.smoother import Smoother
+from tacitflow.models.tacit.backdrop import backdrop
 from tacitflow.models.tacit.far_search import far_search
 from tacitflow.models.tacit.fusion import Fusion, Hypothesis
+from tacitflow.models.tacit.global_search import Alignment, find_alignment
 from tacitflow.models.tacit.matcher import Matcher
 from tacitflow.models.tacit.parts import Level
 from tacitflow.models.tacit.presets import PRESETS, Preset
@@ -23,6 +25,8 @@ from tacitflow.models.tacit.refiner import Refiner
 from tacitflow.models.tacit.uncertainty import UncertaintyHead
 from tacitflow.ops.image.filters import double, halve
 from tacitflow.ops.image.layout import channels_last, leading, swap
+from tacitflow.ops.image.warp import full_precision, no_autocast
+from tacitflow.ops.reference import known_to_be_empty
 
 SMALLEST_GRID = 6  # cells on the shorter side of the coarsest level
 RESTART_GRID = 16  # the second hypothesis starts at the coarsest level that has as many
@@ -107,18 +111,24 @@ class Tacit(nn.Module):
         """The flows of the first `wanted` frames, and the uncertainty of the first `judged`, if there is one."""
         if preset.zoom > 1:
             frames = F.interpolate(frames, scale_factor=preset.zoom, mode="bicubic")
-        pyramid = [channels_last(frames)]
-        while len(pyramid) < 3 or min(pyramid[-2].shape[-2:]) > 4 * (SMALLEST_GRID - 1):
-            pyramid.append(halve(pyramid[-1]))
+        pyramid, alignment = _pyramid(frames), None
+        if self.config.global_search and not self.training:
+            with no_autocast(frames):
+                alignment = _needed(find_alignment(full_precision(pyramid[2]), 4))
+                pyramid = _pyramid(alignment.applied(frames)) if alignment else pyramid
 
         coarse, opposite, state = self._match(pyramid[1:], wanted, preset)
         flow, *finer = self.refine(pyramid, coarse[0].detach(), state, preset)
-        fields = [flow]
+        if self.config.still_backdrop and not self.training:
+            flow = _stilled(flow, backdrop(pyramid[2], coarse[0].detach()))
+        scales = []
         if self.uncertainty and judged:
-            fields.append(self.uncertainty(pyramid, *(each[:judged] for each in (flow, coarse[0], opposite, state))))
+            scales = [self.uncertainty(pyramid, *(each[:judged] for each in (flow, coarse[0], opposite, state)))]
+        if alignment:
+            flow, scales = alignment.undone(flow, scales)
         if preset.zoom > 1:
-            fields = [F.avg_pool2d(each, int(preset.zoom)) / preset.zoom for each in fields]
-        return [fields[0], *finer, *coarse], fields[1:]
+            flow, *scales = (F.avg_pool2d(each, int(preset.zoom)) / preset.zoom for each in (flow, *scales))
+        return [flow, *finer, *coarse], scales
 
     def refine(self, pyramid: list[Tensor], flow: Tensor, state: Tensor, preset: Preset) -> list[Tensor]:
         """From the matcher's flow to the one at full size, and the estimates in between."""
@@ -168,6 +178,23 @@ class Tacit(nn.Module):
         for turn in range(RESTART_PASSES):
             flow, state = self.matcher(level, flow, swap(flow), state, turn == 0)
         return Hypothesis(flow, state)
+
+
+def _pyramid(frames: Tensor) -> list[Tensor]:
+    pyramid = [channels_last(frames)]
+    while len(pyramid) < 3 or min(pyramid[-2].shape[-2:]) > 4 * (SMALLEST_GRID - 1):
+        pyramid.append(halve(pyramid[-1]))
+    return pyramid
+
+
+def _needed(alignment: Alignment) -> Alignment | None:
+    return None if known_to_be_empty(alignment.used) else alignment
+
+
+def _stilled(flow: Tensor, still: Tensor) -> Tensor:
+    if known_to_be_empty(still):
+        return flow
+    return flow * (1 - F.interpolate(still, scale_factor=4.0, mode="bilinear")[..., : flow.shape[2], : flow.shape[3]])
 
 
 def _standardize(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
