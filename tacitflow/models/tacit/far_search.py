@@ -13,10 +13,10 @@ from tacitflow.ops.image.filters import local_mean
 from tacitflow.ops.image.layout import swap
 from tacitflow.ops.image.warp import lands_inside, no_autocast, pixel_grid, sample
 
-MOST_PLACES = 768  # in each frame
+MOST_PLACES = 512  # in each frame
 CELLS_A_PLACE = 12  # at least
 NOISE = 0.001  # added to every squared distance of colours, which are in the frames' deviations
-BETTER, CLEARER = 0.05, 0.3  # a match's distance, at most, over that of the present flow and that of the runner-up
+BETTER, CLEARER = 0.05, 0.5  # a match's distance, at most, over that of the present flow and that of the runner-up
 NEAR = 2.5  # the matcher finds what is nearer by itself
 WITNESSES, AROUND, ALIKE = 6, 6, 0.6  # so many places within that distance must have found that same motion
 REACH = 4  # of an offer
@@ -85,9 +85,11 @@ def _offered(
     cells, points = (y.long() * width + x.long()).flatten(1)[:, None], torch.stack([x, y], dim=1)
     ours = colours.flatten(2).gather(2, cells.expand(-1, 3, -1)).unflatten(2, (-1, side * side))
     offers = _pooled(_distance(ours, _at(other, points + motions)).reshape(len(flows), -1, side, side))
-    offers = offers.flatten(2)[:, None].masked_fill(~sound, torch.inf).flatten(2)
+    offers, bar = offers.flatten(2)[:, None], TAKEN * _pooled(costs)
+    # A hidden cell matches anything better than it does now. But its match is then a cell that is explained already.
+    offers = offers.where(sound & (offers < sample(swap(bar), points + motions)), torch.inf).flatten(2)
 
-    least = (TAKEN * _pooled(costs)).flatten(2).scatter_reduce(2, cells, offers, "amin")
+    least = bar.flatten(2).scatter_reduce(2, cells, offers, "amin")
     numbers = torch.arange(starts.shape[2], device=flows.device)[:, None].expand(-1, side * side).flatten()
     winners = torch.where(offers == least.gather(2, cells), numbers, -1)
     winner = torch.full_like(least, -1, dtype=torch.long).scatter_reduce(2, cells, winners, "amax")

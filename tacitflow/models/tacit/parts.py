@@ -72,10 +72,5 @@ class Decoder(nn.Module):
         return full_precision(mix_channels([hidden], self.head.weight, self.head.bias, planar=True)), hidden
 
 
-def squash(values: Tensor) -> Tensor:
-    """Small values as they are, large ones as their root."""
-    return values * (1 + values.abs()).rsqrt()
-
-
 def log_length(vectors: Tensor) -> Tensor:
     return unit(vectors, 0.05)[1].log() / 2
