@@ -63,7 +63,11 @@ class FlowModule(nn.Module):
             return frames
         return [F.interpolate(frame, self.size, mode="bilinear") for frame in frames]
 
-    def flows(self, frames: Sequence[Tensor], segments: Tensor | None, both_ways: bool = False) -> Flows:
+    def flows(
+        self, frames: Sequence[Tensor], segments: Tensor | None, both_ways: bool = False, uncertainty: bool = False
+    ) -> Flows:
+        if isinstance(self.network, Tacit):  # its uncertainty takes time, and is left out unless it is asked for
+            return self.network(*frames, both_ways=both_ways, uncertainty=uncertainty)
         if not self.needs_segments:
             return self.network(*frames, both_ways=both_ways)
         if segments is None or segments.ndim != 4 or segments.shape[:2] != (len(frames[0]), 2):
@@ -178,11 +182,13 @@ class FlowEstimator:
     def _run(
         self, inputs: Sequence[Tensor], segments: Tensor | None, size: Size, both_ways: bool, uncertainty: bool
     ) -> list[Tensor]:
-        flows = self.module.flows(inputs, segments, both_ways)
+        flows = self.module.flows(inputs, segments, both_ways, uncertainty)
         results = [resize_flow(way[0], size) for way in flows[: 1 + both_ways]]
         if uncertainty:
             if not flows.uncertainty:
-                raise InputError("This model gives no uncertainty; train a raft with model.uncertainty for that.")
+                raise InputError(
+                    "This model gives no uncertainty; the built-in one does, as does any trained with model.uncertainty."
+                )
             results.append(resize_flow(flows.uncertainty[0].expand(-1, 2, -1, -1), size).mean(1, keepdim=True))
         return results
 

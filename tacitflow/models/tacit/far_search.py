@@ -16,9 +16,9 @@ from tacitflow.ops.image.warp import lands_inside, no_autocast, pixel_grid, samp
 MOST_PLACES = 512  # in each frame
 CELLS_A_PLACE = 12  # at least
 NOISE = 0.001  # added to every squared distance of colours, which are in the frames' deviations
-BETTER, CLEARER = 0.05, 0.5  # a match's distance, at most, over that of the present flow and that of the runner-up
-NEAR = 2.5  # the matcher finds what is nearer by itself
-WITNESSES, AROUND, ALIKE = 6, 6, 0.6  # so many places within that distance must have found that same motion
+BETTER, CLEARER = 0.035, 0.4  # a match's distance, at most, over that of the present flow and that of the runner-up
+NEAR, FARTHEST = 2.5, 80  # from the present flow; the matcher finds what is nearer by itself
+WITNESSES, AROUND, ALIKE = 8, 6, 0.6  # so many places within that distance must have found that same motion
 REACH = 4  # of an offer
 TAKEN = 0.5  # an offer's distance at a cell, at most, over that of the present flow
 
@@ -72,7 +72,8 @@ def _matches(own: Tensor, other: Tensor, starts: Tensor, present: Tensor) -> tup
     clear = (cost < BETTER * costs[..., -1]) & (cost < CLEARER * runner_up / len(PATCH[0]))
     alike = (_distance(motions, motions.mT) < ALIKE**2) & (_distance(starts, starts.mT) < AROUND**2)
     witnessed = alike.sum(3, keepdim=True) >= WITNESSES
-    return motions, clear[:, None, :, None] & witnessed & (_distance(motions, present) > NEAR**2)
+    news = _distance(motions, present)
+    return motions, clear[:, None, :, None] & witnessed & (news > NEAR**2) & (news < FARTHEST**2)
 
 
 def _offered(
