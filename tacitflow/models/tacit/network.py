@@ -20,9 +20,10 @@ from tacitflow.models.tacit.fusion import Fusion, Hypothesis
 from tacitflow.models.tacit.global_search import Alignment, find_alignment
 from tacitflow.models.tacit.matcher import Matcher
 from tacitflow.models.tacit.parts import Level
-from tacitflow.models.tacit.presets import PRESETS, Preset
+from tacitflow.models.tacit.presets import FINE_PRESETS, PRESETS, Preset
 from tacitflow.models.tacit.refiner import Refiner
 from tacitflow.models.tacit.uncertainty import UncertaintyHead
+from tacitflow.ops.constants import constant
 from tacitflow.ops.image.filters import double, halve
 from tacitflow.ops.image.layout import channels_last, leading, swap
 from tacitflow.ops.image.warp import full_precision, no_autocast
@@ -31,6 +32,7 @@ from tacitflow.ops.reference import known_to_be_empty
 SMALLEST_GRID = 6  # cells on the shorter side of the coarsest level
 RESTART_GRID = 16  # the second hypothesis starts at the coarsest level that has as many
 RESTART_PASSES = 2
+LAST_WEIGHTS = (0.3, 0, 0)  # logits, as `variational_step` takes them, for a preset's `last_sweeps`
 TINY = 48  # pixels; frames with a shorter side leave the matcher too few cells, and are enlarged outside training
 
 Passes = Annotated[int, Field(ge=1, le=16)]
@@ -63,7 +65,7 @@ class TacitConfig(ModelConfig):
 
 class Parts(NamedTuple):
     matcher: Any
-    refiner: nn.Module
+    refiner: Any
     fusion: Fusion | None
     smoother: nn.Module
 
@@ -75,9 +77,10 @@ class Tacit(nn.Module):
         # Weights files name their tensors after these, so the refiner and the fusion keep their released names.
         self.matcher, self.polisher, self.judge, self.smoother = self.make_parts(config)
         self.uncertainty = UncertaintyHead() if config.uncertainty else None
+        self.presets = FINE_PRESETS if config.fine_refiner else PRESETS
         self.training_preset = PRESETS["default"]._replace(passes=(1,), last=1) if config.all_sweeps else Preset()
         if config.as_tested:
-            self.training_preset = PRESETS["default"]
+            self.training_preset = self.presets["default"]
         self.use_preset("default")
 
     @staticmethod
@@ -91,7 +94,7 @@ class Tacit(nn.Module):
 
     def use_preset(self, name: str) -> None:
         """For use outside training."""
-        self.preset = PRESETS[name]
+        self.preset = self.presets[name]
 
     def forward(self, first: Tensor, second: Tensor, both_ways: bool = False, uncertainty: bool = True) -> Flows:
         """The answer, then every estimate on the way to it, from the last to the first."""
@@ -103,6 +106,10 @@ class Tacit(nn.Module):
         (flow, *earlier), scales = self._estimates(frames, wanted, preset, count * uncertainty)
         flow = contrast[:wanted] * flow  # on a blank pair, the network would answer with its biases
         estimates = [double(2 * flow, size) if preset.zoom < 1 else flow, *earlier]
+        if preset.zoom < 1 and preset.last_sweeps:
+            whole, weights = _standardize(first, second)[0], constant(LAST_WEIGHTS, flow).view(1, 3, 1, 1)
+            weights = weights.expand(wanted, -1, *size)
+            estimates[0] = self.polisher.relax(whole, estimates[0], weights, [preset.last_sweeps], preset.slowest)
         scales = [double(2 * each, size) if preset.zoom < 1 else each for each in scales]
         backward = [each[count:] for each in estimates] if both_ways else ()
         return Flows([each[:count] for each in estimates], backward, scales)

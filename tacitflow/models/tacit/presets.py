@@ -12,10 +12,17 @@ class Preset(NamedTuple):
     half_sweeps: int = 20  # of the variational step at half size
     full_sweeps: tuple[int, ...] = (8,)  # of each such step at full size
     slowest: float = 0.985  # see `chebyshev`
+    last_sweeps: int = 0  # with a zoom of a half: of one more step, at the frames' own size
 
 
 PRESETS = {
     "fast": Preset(zoom=0.5, passes=(1, 1, 1), last=2, half_sweeps=30, full_sweeps=(16,), slowest=0.993),
     "default": Preset(passes=(1, 1, 3, 1), last=2, half_sweeps=32, full_sweeps=(24,), slowest=0.996),
+    "best": Preset(passes=(2, 4, 4), half_sweeps=60, full_sweeps=(32, 32), slowest=0.996),
+}
+# For networks with `fine_refiner`. The others keep the flow that they were released with.
+FINE_PRESETS = {
+    "fast": Preset(zoom=0.5, passes=(1, 2, 2), half_sweeps=30, full_sweeps=(16,), slowest=0.993, last_sweeps=24),
+    "default": Preset(passes=(1, 2, 3, 1), half_sweeps=48, full_sweeps=(20, 20), slowest=0.996),
     "best": Preset(passes=(2, 4, 4), half_sweeps=60, full_sweeps=(32, 32), slowest=0.996),
 }
