@@ -21,7 +21,7 @@ endif
 .PHONY: $(BIN)/pip
 endif
 
-.PHONY: install demo test check lint pytest quick-pytest browser oldest newest
+.PHONY: install demo test check lint pytest quick-pytest browser oldest newest aarch64 clang
 
 install: .venv/.installed
 
@@ -46,6 +46,13 @@ quick-pytest: .venv/.installed-dev
 
 oldest newest: | $(BIN)/pip
 	@$(BIN)/python .ci/versions.py $@
+
+# The kernels' tests with other compilers. docs/performance.md names the packages that they need.
+aarch64: .venv/.installed-dev
+	TESTS_AARCH64=1 $(BIN)/pytest tests/ops/test_cpu_kernels.py -k aarch64
+
+clang: .venv/.installed-dev
+	CC=clang $(BIN)/pytest tests/ops/test_cpu_kernels.py
 
 # The report's tests drive Chromium.
 browser:

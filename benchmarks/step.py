@@ -6,10 +6,14 @@ With --count, count what one step asks of a GPU instead.
 import argparse
 import json
 import multiprocessing
+import os
 import statistics
+import subprocess
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -38,6 +42,8 @@ def timed(work: Callable[[], object], device: torch.device) -> float:
 
 
 def take_turn(setup: Setup, steps: int, counts: bool) -> Turn:
+    if not setup.kernels:
+        os.environ["CC"] = "false"
     device, start = pick_device(setup.device), BUILDERS[setup.case](setup)
     torch.optim.SGD([torch.zeros(1, requires_grad=True)])  # the first optimizer imports much of torch
     idle, work = peak_bytes(device), start()
@@ -59,6 +65,18 @@ def matrix_rate(device: torch.device) -> float:
     image = matrix.view(1, 32, -1, side).permute(0, 3, 1, 2)
     ways = (lambda: matrix @ matrix, lambda: F.conv2d(image, matrix[..., None, None]))
     return 2 * side**3 / min(timed(way, device) for way in ways * 5)
+
+
+@contextmanager
+def busy_process() -> Iterator[None]:
+    """It ends with this one, whatever happens."""
+    with subprocess.Popen(
+        [sys.executable, "-c", f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10**6))"]
+    ) as busy:
+        try:
+            yield
+        finally:
+            busy.kill()
 
 
 def show_counts(setup: Setup, as_json: bool, places: bool) -> None:
@@ -83,7 +101,11 @@ def main() -> None:
     other = parser.add_mutually_exclusive_group()
     other.add_argument("--pooling", action="store_true", help="instead, the tuned path with 1 segment and with 100")
     other.add_argument("--tenfold", action="store_true", help="instead, the tuned path at 1 and 10 times the size")
+    other.add_argument(
+        "--compiler", action="store_true", help="instead, the tuned path without the C kernels and with them"
+    )
     other.add_argument("--count", action="store_true", help="instead, count operations, host reads and uploads")
+    parser.add_argument("--busy", action="store_true", help="beside a process that keeps one core busy")
     parser.add_argument("--places", action="store_true", help="with --count, list the lines that cause them")
     parser.add_argument("--data", default="data", help="for loader: the folder that holds KITTI")
     parser.add_argument("--device")
@@ -100,16 +122,19 @@ def main() -> None:
     setups = {"plain": replace(tuned, plain=True, settings=()), "fast": tuned}
     if options.pooling:
         setups = {"one": replace(tuned, segments=1), "hundred": tuned}
+    elif options.compiler:
+        setups = {"without": replace(tuned, kernels=False), "with": tuned}
     elif options.tenfold:
         height, width = size or (256, 832)
         once = replace(tuned, size=(height, width))
         setups = {"once": once, "tenfold": replace(once, size=(5 * height, 2 * width), files=10 * once.files)}
 
     turns: dict[str, list[Turn]] = {name: [] for name in setups}
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+    neighbour = busy_process() if options.busy else nullcontext()
+    with neighbour, ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for _ in range(options.rounds):
             for name, setup in setups.items():
-                counts = setup.plain and not turns[name] and setup.case != "loader"
+                counts = setup.plain and not turns[name] and setup.case != "loader" and not options.busy
                 turns[name].append(pool.submit(take_turn, setup, options.steps, counts).result())
 
     (before, after), figures = setups, {}

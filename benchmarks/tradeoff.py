@@ -74,6 +74,7 @@ def main() -> None:
     parser.add_argument("--data", default="data", help="the folder that holds KITTI, Sintel and Middlebury")
     parser.add_argument("-m", "--model", help="weights of a tacit network (default: the built-in model)")
     parser.add_argument("--chart", metavar="PNG", help="also draw the figures")
+    parser.add_argument("--times", action="store_true", help="only time them, which is quick")
     options = parser.parse_args()
 
     ours: dict[Name, Estimate] = {("tacitflow", name): load(options.model, preset=name) for name in PRESETS}
@@ -84,8 +85,11 @@ def main() -> None:
     scores = {}
     for name, estimate in {**ours, **{name: on_colours(each) for name, each in theirs.items()}}.items():
         label = f"{' '.join(name)}, {1000 * seconds[name]:.0f} ms, ratio {seconds[name] / seconds[YARDSTICK]:.2f}"
-        scores[name] = show_score(label, estimate, groups)
-    if options.chart:
+        if options.times:
+            print(label)
+        else:
+            scores[name] = show_score(label, estimate, groups)
+    if options.chart and scores:
         chart(seconds, scores, options.chart)
 
 

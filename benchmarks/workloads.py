@@ -61,6 +61,7 @@ class Setup:
     files: int
     segments: int = 100
     settings: tuple[str, ...] = ()
+    kernels: bool = True
 
     @property
     def chosen_device(self) -> torch.device:

@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -25,19 +26,25 @@ from tacitflow.ops.matching.correlation import correlation
 from tacitflow.ops.reference import reference_ops
 from tacitflow.ops.variational.constancy import constancy
 from tacitflow.ops.variational.relax import chebyshev, differences, variational_step
+from tests.ops.emulated import BUILDS, emulated
 from tests.support import TINY, step_lines
 
 NARROWER = ["-mno-avx512f", "-mno-avx"] if platform.machine() == "x86_64" else []
+EMULATING = bool(os.environ.get("TESTS_AARCH64"))
 SEEDS = range(6)
 CANDIDATES = [Candidate(), *along_axes(1, 8), *along_diagonals(2), *carried_on(3, 8), Candidate(of_near=0)]
 
 
-@pytest.fixture(params=["", *(pytest.param(flag, marks=pytest.mark.slow) for flag in NARROWER)])
-def kernels(request, monkeypatch):
-    monkeypatch.setenv("CC", f"{os.environ.get('CC', 'cc')} {request.param}")
+@pytest.fixture(
+    params=BUILDS if EMULATING else ["", *(pytest.param(each, marks=pytest.mark.slow) for each in NARROWER)]
+)
+def kernels(request, monkeypatch, tmp_path):
+    if not EMULATING:
+        monkeypatch.setenv("CC", f"{os.environ.get('CC', 'cc')} {request.param}")
     library.cache_clear()
     assert_built()
-    yield
+    with emulated(request.param, tmp_path) if EMULATING else nullcontext():
+        yield
     library.cache_clear()
     torch.set_num_threads(1)
 

@@ -19,6 +19,7 @@ from tacitflow.utils.devices import usable_cores
 FOLDER = Path(__file__).parent
 FLAGS = ("-O3", "-fno-math-errno", "-ffp-contract=fast", "-fPIC")
 NATIVE = ("-march=native",) if platform.machine() == "x86_64" else ()  # every aarch64 has NEON
+OPENMP_TRIAL = "int omp_get_thread_num(void); int main(void) { return omp_get_thread_num(); }"
 
 
 class Threads(NamedTuple):
@@ -67,11 +68,12 @@ def _threads(command: list[str], is_clang: bool) -> Threads:
     """
     if _share_torchs_openmp("__kmpc_fork_call" if is_clang else "GOMP_parallel"):
         return Threads(("-Xclang", "-fopenmp") if is_clang else ("-fopenmp",))
-    if sys.platform != "linux":  # there a second OpenMP beside torch's can end the process
+    if sys.platform != "linux":  # elsewhere a second OpenMP beside torch's can end the process
         return ONE_THREAD
     try:
         with tempfile.TemporaryDirectory() as folder:
-            _call(*command, "-fopenmp", "-shared", "-xc", os.devnull, "-o", Path(folder, "empty.so"))
+            Path(folder, "trial.c").write_text(OPENMP_TRIAL)
+            _call(*command, "-fopenmp", Path(folder, "trial.c"), "-o", Path(folder, "trial"))
     except subprocess.CalledProcessError:
         return ONE_THREAD
     os.environ.setdefault("KMP_BLOCKTIME", "0")  # or its threads would spin while torch's work
