@@ -26,6 +26,7 @@ from tacitflow.losses.occlusion import stays_in_view
 from tacitflow.models.network import Flows
 from tacitflow.models.tacit import PRESETS, Tacit
 from tacitflow.models.weights import BUILT_IN, Weights, read_weights
+from tacitflow.ops.control import known
 from tacitflow.ops.image.segments import resize_ids
 from tacitflow.ops.image.warp import resize_flow
 from tacitflow.segments.choice import Remembering
@@ -55,11 +56,16 @@ class FlowModule(nn.Module):
                 f"The frames are on {first.device} and {second.device}, but the model is on {weight.device}."
             )
         frames = [unit_range(frame, weight.dtype).expand(-1, 3, -1, -1) for frame in (first, second)]
-        flow = resize_flow(self.flows(self.resized(frames), segments).forward[0], (first.shape[2], first.shape[3]))
+        flow = self.flow(frames, segments)
         return flow.double() if first.dtype == torch.float64 else flow
 
+    def flow(self, frames: Sequence[Tensor], segments: Tensor | None = None) -> Tensor:
+        """Of two batches that are as the network takes them, except for their size."""
+        size = (frames[0].shape[2], frames[0].shape[3])
+        return resize_flow(self.flows(self.resized(frames), segments).forward[0], size)
+
     def resized(self, frames: Sequence[Tensor]) -> Sequence[Tensor]:
-        if not self.size or self.size == frames[0].shape[2:]:
+        if not self.size or (known(*frames[0].shape) and self.size == frames[0].shape[2:]):
             return frames
         return [F.interpolate(frame, self.size, mode="bilinear") for frame in frames]
 

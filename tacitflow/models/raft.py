@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from tacitflow.config.registry import MODELS
 from tacitflow.config.schema import ModelConfig
 from tacitflow.models.network import Flows
+from tacitflow.ops.control import known
 from tacitflow.ops.image.layout import channels_last, swap
 from tacitflow.ops.image.upsample import bilinear_upsample, convex_upsample
 from tacitflow.ops.image.warp import full_precision, pixel_grid
@@ -180,12 +181,13 @@ class Raft(nn.Module):
 
     def padding(self, side: int) -> tuple[int, int]:
         """Pixels before and after a side, to make whole cells, and at least two of them for the norms."""
-        more = max(-side % STRIDE, 2 * STRIDE - side)
+        more = torch.sym_max(-side % STRIDE, 2 * STRIDE - side)
         before = more // 2 if self.config.variant == "original" else 0
         return before, more - before
 
     def costs(self, ones: Tensor, twos: Tensor) -> AllPairs | OnDemand:
-        fits = self.config.correlation == "auto" and ones.shape[2] * ones.shape[3] <= MOST_CELLS
+        cells = ones.shape[2] * ones.shape[3]
+        fits = self.config.correlation == "auto" and (not known(cells) or cells <= MOST_CELLS)
         kind = AllPairs if fits or self.config.correlation == "all_pairs" else OnDemand
         return kind(ones, twos, LEVELS, self.sizes.radius, round_up=self.config.variant != "original")
 

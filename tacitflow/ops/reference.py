@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-_plain = _batched = False
+_plain = _batched = _traced = False
 
 
 def reference_selected() -> bool:
@@ -14,7 +14,7 @@ def reference_selected() -> bool:
 
 
 def is_traced() -> bool:
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return _traced or torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
 def plain_form_wanted() -> bool:
@@ -31,6 +31,18 @@ def reference_ops(selected: bool = True) -> Iterator[None]:
         yield
     finally:
         _plain = before
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Inside this block, tensors may be stand-ins that record a graph, of which torch knows nothing."""
+    global _traced
+    before, _traced = _traced, True
+    try:
+        with reference_ops():
+            yield
+    finally:
+        _traced = before
 
 
 def sample_by_sample(tensor: Tensor) -> bool:

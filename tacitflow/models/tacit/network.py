@@ -4,6 +4,8 @@ One matcher serves every level, up to a quarter of the frames' size, so what it 
 large motion. It never sees the flow itself, only how it varies, so all speeds are treated alike.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import torch
@@ -22,18 +24,20 @@ from tacitflow.models.tacit.matcher import Matcher
 from tacitflow.models.tacit.parts import Level
 from tacitflow.models.tacit.presets import FINE_PRESETS, PRESETS, Preset
 from tacitflow.models.tacit.refiner import Refiner
+from tacitflow.models.tacit.schedule import Pass, schedule
 from tacitflow.models.tacit.uncertainty import UncertaintyHead
 from tacitflow.ops.constants import constant
+from tacitflow.ops.control import Plan, either, folded, known, repeated, when
 from tacitflow.ops.image.filters import double, halve
 from tacitflow.ops.image.layout import channels_last, leading, swap
 from tacitflow.ops.image.warp import full_precision, no_autocast
 from tacitflow.ops.reference import known_to_be_empty
 
-SMALLEST_GRID = 6  # cells on the shorter side of the coarsest level
-RESTART_GRID = 16  # the second hypothesis starts at the coarsest level that has as many
+RESTART_GRID = 16  # the second hypothesis starts at the coarsest level that has as many cells
 RESTART_PASSES = 2
 LAST_WEIGHTS = (0.3, 0, 0)  # logits, as `variational_step` takes them, for a preset's `last_sweeps`
 TINY = 48  # pixels; frames with a shorter side leave the matcher too few cells, and are enlarged outside training
+GRAPH_SIDES = range(TINY // 4, 2049)  # cells on the shorter side of the finest level, in a graph for any size
 
 Passes = Annotated[int, Field(ge=1, le=16)]
 
@@ -70,6 +74,20 @@ class Parts(NamedTuple):
     smoother: nn.Module
 
 
+class Progress(NamedTuple):
+    """What one pass of the matcher hands to the next."""
+
+    level: Level
+    flow: Tensor
+    opposite: Tensor
+    state: Tensor
+
+    def leading(self, count: int) -> "Progress":
+        """For a pass on the first `count` frames. The flows stay whole, as each is the other direction's opposite."""
+        level = Level(*(leading(part, count) for part in self.level))
+        return self._replace(level=level, state=leading(self.state, count))
+
+
 class Tacit(nn.Module):
     def __init__(self, config: TacitConfig) -> None:
         super().__init__()
@@ -100,29 +118,39 @@ class Tacit(nn.Module):
         """The answer, then every estimate on the way to it, from the last to the first."""
         count, size = len(first), first.shape[-2:]
         wanted, preset = (1 + both_ways) * count, self.training_preset if self.training else self.preset
-        if not self.training and min(size) * min(preset.zoom, 1) < TINY:
-            preset = preset._replace(zoom=3 if min(size) < TINY else 1)
-        frames, contrast = _standardize(*(halve(each) if preset.zoom < 1 else each for each in (first, second)))
-        (flow, *earlier), scales = self._estimates(frames, wanted, preset, count * uncertainty)
-        flow = contrast[:wanted] * flow  # on a blank pair, the network would answer with its biases
-        estimates = [double(2 * flow, size) if preset.zoom < 1 else flow, *earlier]
-        if preset.zoom < 1 and preset.last_sweeps:
-            whole, weights = _standardize(first, second)[0], constant(LAST_WEIGHTS, flow).view(1, 3, 1, 1)
-            weights = weights.expand(wanted, -1, *size)
-            estimates[0] = self.polisher.relax(whole, estimates[0], weights, [preset.last_sweeps], preset.slowest)
-        scales = [double(2 * each, size) if preset.zoom < 1 else each for each in scales]
-        backward = [each[count:] for each in estimates] if both_ways else ()
-        return Flows([each[:count] for each in estimates], backward, scales)
+        side, zoom = torch.sym_min(*size), max(int(preset.zoom), 1)
+        halved, tiny = preset.zoom < 1 and side * preset.zoom >= TINY, not self.training and side < TINY
 
-    def _estimates(self, frames: Tensor, wanted: int, preset: Preset, judged: int) -> tuple[list[Tensor], list[Tensor]]:
-        """The flows of the first `wanted` frames, and the uncertainty of the first `judged`, if there is one."""
-        if preset.zoom > 1:
-            frames = F.interpolate(frames, scale_factor=preset.zoom, mode="bicubic")
-        pyramid, alignment = _pyramid(frames), None
+        def zoomed(change: Callable[[Any, int], Any], value: Any) -> Any:
+            return either(tiny, lambda: change(value, 3), lambda: change(value, zoom))
+
+        def doubled(fields: list[Tensor]) -> list[Tensor]:
+            flow, *scales = (double(2 * each, size) for each in fields)
+            if preset.last_sweeps:
+                weights = constant(LAST_WEIGHTS, flow).view(1, 3, 1, 1).expand(wanted, -1, *size)
+                whole = _standardize(first, second)[0]
+                flow = self.polisher.relax(whole, flow, weights, [preset.last_sweeps], preset.slowest)
+            return [flow, *scales]
+
+        frames, contrast = _standardize(*when(halved, lambda pair: list(map(halve, pair)), [first, second]))
+        pyramid = _pyramid(zoomed(_enlarged, frames))
+        del frames
+        fields, earlier = self._estimates(pyramid, wanted, preset, count * uncertainty)
+        flow, *scales = zoomed(_reduced, fields)
+        flow = contrast[:wanted] * flow  # on a blank pair, the network would answer with its biases
+        flow, *scales = when(halved, doubled, [flow, *scales])
+        backward = [each[count:] for each in (flow, *earlier)] if both_ways else ()
+        return Flows([each[:count] for each in (flow, *earlier)], backward, scales)
+
+    def _estimates(
+        self, pyramid: list[Tensor], wanted: int, preset: Preset, judged: int
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """The flow of the first `wanted` frames with any uncertainty of the first `judged`; then the earlier flows."""
+        alignment = None
         if self.config.global_search and not self.training:
-            with no_autocast(frames):
-                alignment = _needed(find_alignment(full_precision(pyramid[2]), 4))
-                pyramid = _pyramid(alignment.applied(frames)) if alignment else pyramid
+            with no_autocast(pyramid[0]):
+                if alignment := _needed(find_alignment(full_precision(pyramid[2]), 4)):
+                    pyramid[:] = _pyramid(alignment.applied(pyramid[0]))
 
         coarse, opposite, state = self._match(pyramid[1:], wanted, preset)
         flow, *finer = self.refine(pyramid, coarse[0].detach(), state, preset)
@@ -133,9 +161,7 @@ class Tacit(nn.Module):
             scales = [self.uncertainty(pyramid, *(each[:judged] for each in (flow, coarse[0], opposite, state)))]
         if alignment:
             flow, scales = alignment.undone(flow, scales)
-        if preset.zoom > 1:
-            flow, *scales = (F.avg_pool2d(each, int(preset.zoom)) / preset.zoom for each in (flow, *scales))
-        return [flow, *finer, *coarse], scales
+        return [flow, *scales], [*finer, *coarse]
 
     def refine(self, pyramid: list[Tensor], flow: Tensor, state: Tensor, preset: Preset) -> list[Tensor]:
         """From the matcher's flow to the one at full size, and the estimates in between."""
@@ -143,39 +169,61 @@ class Tacit(nn.Module):
         return [self.smoother(flow), *earlier]
 
     def _match(self, pyramid: list[Tensor], wanted: int, preset: Preset) -> tuple[list[Tensor], Tensor, Tensor]:
-        """The result of each pass, the last one first; then the opposite flow that it was given, and its state."""
-        config, depths = self.config, len(pyramid) - 1
+        """The result of each pass, the last one first; then the opposite flow that it was given, and its state.
+
+        `pyramid` starts at half the frames' size.
+        """
+        config, batch = self.config, len(pyramid[0])
         tested = config.as_tested or not self.training
-        usual = config.test_passes if tested else config.passes
-        passes = [*preset.passes[: max(depths - 1, 1)], *[usual] * depths]
-        turns = [(depth, turn) for depth in reversed(range(depths)) for turn in range(passes[depth])]
-        batch, _, *size = pyramid[-1].shape
-        flow, opposite, state = (pyramid[-1].new_zeros(batch, n, *size) for n in (2, 2, self.matcher.STATE))
+        usual, restart = config.test_passes if tested else config.passes, RESTART_GRID if self.judge else None
         estimates: list[Tensor] = []
-        fusion = self.judge
-        for left, (depth, turn) in zip(range(len(turns), 0, -1), turns, strict=True):
-            count = batch if left > preset.last else wanted
-            if turn == 0:
-                level = self.matcher.level(pyramid[depth], pyramid[depth + 1], count)
-            if turn == 0 and estimates:
-                size = list(level.features.shape[-2:])
-                flow, opposite = 2 * double(flow, size), 2 * double(opposite, size)
-                state = double(leading(state, count), size)
-            if left >= min(preset.last, len(turns)):
+
+        def searched(flows: tuple[Tensor, Tensor], count: int) -> tuple[Tensor, Tensor]:
+            flow = far_search(pyramid[0], flows[0] if len(flows[0]) == batch else torch.cat(flows))
+            return flow, swap(flow, count)
+
+        def step(turn: Pass, now: Progress | None) -> Progress:
+            count, begun = batch if turn.both_ways else wanted, now is not None
+            if now is None:
+                now = self._enter(pyramid, turn.depth, count, None)
+            else:
+                now = when(turn.first, partial(self._enter, pyramid, turn.depth, count), now.leading(count))
+            level, flow, opposite, state = now
+            if turn.renews:
                 opposite = swap(flow, count)
-            if config.far_search and tested and (depth, turn) == (0, 0) and estimates:
-                flow = far_search(pyramid[0], flow if len(flow) == batch else torch.cat([flow, opposite]))
-                opposite = swap(flow, count)
-            level = Level(*(leading(part, count) for part in level))
-            wide = turn == 0 and left > preset.last
-            flow, state = self.matcher(level, flow[:count], opposite, leading(state, count), wide)
+            if config.far_search and tested and begun:
+                flow, opposite = when(turn.first & (turn.depth == 0), partial(searched, count=count), (flow, opposite))
+            match = partial(self.matcher, level, flow[:count], opposite, state)
+            flow, state = either(turn.both_ways and turn.first, partial(match, True), partial(match, False))
             estimates.insert(0, flow)
-            if fusion and left > preset.last and min(flow.shape[-2:]) >= RESTART_GRID:
-                flow, state = fusion(level, Hypothesis(flow.detach(), state), self._second_hypothesis(level))
-                fusion = None  # once, at the coarsest level that is fine enough
-                estimates.insert(0, flow)
-            flow = flow.detach()
-        return estimates, opposite, state
+            flow, state = when(turn.fuses, partial(fused, level), Hypothesis(flow.detach(), state))
+            return Progress(level, flow, opposite, state)
+
+        def fused(level: Level, first: Hypothesis) -> Hypothesis:
+            assert self.judge
+            flow, state = self.judge(level, first, self._second_hypothesis(level))
+            estimates.insert(0, flow)
+            return Hypothesis(flow.detach(), state)
+
+        plan = Plan(partial(schedule, preset=preset, usual=usual, restart=restart), GRAPH_SIDES, (1, preset.last))
+        last = folded(torch.sym_min(*pyramid[1].shape[-2:]), plan, step)
+        return estimates, last.opposite, last.state
+
+    def _enter(self, pyramid: list[Tensor], depth: int, count: int, before: Progress | None) -> Progress:
+        """Make a level, and bring to it what the coarser one found."""
+        level = self.matcher.level(*_images(pyramid, depth), count)
+        size = level.features.shape[-2:]
+        if before is None:
+            flow, opposite, state = (
+                pyramid[0].new_zeros(len(pyramid[0]), n, *size) for n in (2, 2, self.matcher.STATE)
+            )
+        else:
+            flow, opposite, state = (
+                2 * double(before.flow, size),
+                2 * double(before.opposite, size),
+                double(before.state, size),
+            )
+        return Progress(level, flow, opposite, state).leading(count)
 
     @torch.no_grad()
     def _second_hypothesis(self, level: Level) -> Hypothesis:
@@ -188,10 +236,26 @@ class Tacit(nn.Module):
 
 
 def _pyramid(frames: Tensor) -> list[Tensor]:
-    pyramid = [channels_last(frames)]
-    while len(pyramid) < 3 or min(pyramid[-2].shape[-2:]) > 4 * (SMALLEST_GRID - 1):
+    """At full, half and a quarter of their size."""
+    frames = channels_last(frames)
+    return [frames, half := halve(frames), halve(half)]
+
+
+def _images(pyramid: list[Tensor], depth: int) -> list[Tensor]:
+    """The frames at this depth of the pyramid and at the next. It grows as needed."""
+    if not known(depth):
+        return repeated(depth, lambda images: [images[1], halve(images[1])], pyramid[:2])
+    while len(pyramid) < depth + 2:
         pyramid.append(halve(pyramid[-1]))
-    return pyramid
+    return pyramid[depth : depth + 2]
+
+
+def _enlarged(frames: Tensor, zoom: int) -> Tensor:
+    return F.interpolate(frames, scale_factor=zoom, mode="bicubic") if zoom > 1 else frames
+
+
+def _reduced(fields: list[Tensor], zoom: int) -> list[Tensor]:
+    return [F.avg_pool2d(each, zoom) / zoom for each in fields] if zoom > 1 else fields
 
 
 def _needed(alignment: Alignment) -> Alignment | None:

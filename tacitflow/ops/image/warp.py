@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tacitflow.ops import cpu
 from tacitflow.ops.constants import constant, made_once
+from tacitflow.ops.control import known
 from tacitflow.ops.cpu.sample import Sample, sample_planes
 from tacitflow.ops.reference import plain_form_wanted
 
@@ -102,7 +103,7 @@ def splat_ones(flow: Tensor) -> Tensor:
 def resize_flow(flow: Tensor, size: tuple[int, int]) -> Tensor:
     """N x 2 x H x W flow on a grid of another (height, width): u scales with the width, v with the height."""
     height, width = flow.shape[-2:]
-    if (height, width) == size:
+    if known(height, width, *size) and (height, width) == size:
         return flow
     resized = F.interpolate(flow, size, mode="bilinear", align_corners=False)
     return resized * _xy(size[1] / width, size[0] / height, flow)

@@ -25,7 +25,7 @@ class Conv(nn.Conv2d):
         super().__init__(inputs, outputs, size, stride, padding=dilation * (size // 2), dilation=dilation)
 
     def forward(self, *parts: Tensor) -> Tensor:
-        if self._suits_winograd(parts) and cpu.takes(self.weight, *parts):
+        if cpu.takes(self.weight, *parts) and self._suits_winograd(parts):
             return Winograd.apply(self.weight, self.bias, self.dilation[0], self.slope, *parts)
         out = super().forward(torch.cat(parts, dim=1) if parts[1:] else parts[0])
         return out if self.slope is None else F.leaky_relu_(out, self.slope)
@@ -45,7 +45,7 @@ class Residual(Conv):
 
     def forward(self, *parts: Tensor) -> Tensor:
         (image,) = parts
-        if self._suits_winograd(parts) and cpu.takes(self.weight, image):
+        if cpu.takes(self.weight, image) and self._suits_winograd(parts):
             return ResidualWinograd.apply(self.weight, self.bias, self.dilation[0], image)
         return image + super().forward(image.relu())
 
@@ -66,7 +66,7 @@ class Pointwise(Conv):
 
 def mix_channels(parts: Sequence[Tensor], weight: Tensor, bias: Tensor, planar: bool = False) -> Tensor:
     """The 1 x 1 convolution of images joined by channel. It comes out channels last, unless `planar`."""
-    if _fit(parts, weight) and cpu.takes(weight, bias, *parts):
+    if cpu.takes(weight, bias, *parts) and _fit(parts, weight):
         return MixChannels.apply(weight, bias, planar, *parts)
     image = parts[0]
     if parts[1:]:

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from tacitflow.ops.control import known
 from tacitflow.ops.image.warp import FAR_OUTSIDE, full_precision, no_autocast, sample
 
 CHUNK = 1 << 22  # numbers that the low-memory form gathers at a time, except on a CUDA device
@@ -29,8 +30,11 @@ def _pyramid(features: Tensor, levels: int, round_up: bool) -> list[Tensor]:
     """Pooling frame 2's features is the same as pooling the costs, since these are linear in them."""
     pyramid = [full_precision(features)]
     for _ in range(levels - 1):
-        window = 2 if round_up else [min(side, 2) for side in pyramid[-1].shape[2:]]
-        pyramid.append(F.avg_pool2d(pyramid[-1], window, ceil_mode=round_up))
+        level, (height, width) = pyramid[-1], pyramid[-1].shape[2:]
+        if not (round_up or known(height, width)):  # a graph's window is fixed, so a lone row or column is repeated
+            level = F.pad(level, (0, torch.sym_max(2 - width, 0), 0, torch.sym_max(2 - height, 0)), mode="replicate")
+        window = 2 if round_up or not known(height, width) else [min(height, 2), min(width, 2)]
+        pyramid.append(F.avg_pool2d(level, window, ceil_mode=round_up))
     return pyramid
 
 
