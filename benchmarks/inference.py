@@ -2,7 +2,9 @@
 
 import argparse
 import io
+import math
 import multiprocessing
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -16,11 +18,14 @@ from scoring import generated_pairs, kitti_pair, real_pairs, show_score
 
 from tacitflow import load
 from tacitflow.cli import main as tacitflow
+from tacitflow.formats.flow_files import read_flow
 from tacitflow.formats.frames import resize_frame, show_size, write_picture
 from tacitflow.formats.video_writer import VideoWriter
+from tacitflow.ops.image import strips
 from tacitflow.utils.devices import peak_bytes, pick_device
 
 SIZES = ((17, 33), (120, 120), (480, 640), (375, 1242), (1080, 1920))
+LARGE_SIZES = ((1500, 2000), (2160, 3840), (3000, 4000))
 SHIFTS = ((3, 2), (0.25, -0.5), (-7.6, 1.3))
 
 
@@ -48,25 +53,38 @@ def memory(options: argparse.Namespace) -> None:
             with video.open("wb") as file, closing(VideoWriter(file, ".mp4", 25)) as writer:
                 for number in range(count):
                     writer.write(pair[0][150:222, abs(number % 2000 - 1000) :][:, :96])
-            print(f"{count} frames: {_peak(video, '-o', f'{folder}/{count}', '-f', 'flo,video,tiff,csv', *model)}")
-        frames = [f"{folder}/{place}.png" for place in (0, 1)]
-        for path, frame in zip(frames, pair, strict=True):
-            write_picture(path, resize_frame(frame, (2160, 3840)))
-        print(f"one 4K pair: {_peak(*frames, '-o', f'{folder}/4k.flo', *model)}")
+            peak, seconds = _cost(video, "-o", f"{folder}/{count}", "-f", "flo,video,tiff,csv", *model)
+            print(f"{count} frames: {peak / 1e6:.0f} MB, {seconds:.0f} s")
 
 
-def _peak(*arguments: object) -> str:
-    """The peak resident memory of `tacitflow predict` in a process of its own."""
-    start = time.monotonic()
+def large(options: argparse.Namespace) -> None:
+    """A real pair is enlarged to each size. The last one also runs without strips."""
+    pair, model = kitti_pair(options.data), ["-m", options.model] * bool(options.model)
+    with tempfile.TemporaryDirectory() as folder:
+        frames, flows = [f"{folder}/{place}.png" for place in (0, 1)], [f"{folder}/{n}.flo" for n in (0, 1)]
+        for size, whole in [*((size, False) for size in LARGE_SIZES), (LARGE_SIZES[-1], True)]:
+            for path, frame in zip(frames, pair, strict=True):
+                write_picture(path, resize_frame(frame, size))
+            peak, seconds = _cost(*frames, "-o", flows[whole], "--overwrite", *model, whole=whole)
+            label, each = show_size(size) + " without strips" * whole, 1e6 * seconds / math.prod(size)
+            print(f"{label}: {peak / 1e9:.2f} GB, {seconds:.1f} s, {each:.2f} s a megapixel", flush=True)
+        gaps = np.linalg.norm(read_flow(flows[0]) - read_flow(flows[1]), axis=-1)
+        print(f"with and without strips, the flows differ by {gaps.mean():.1e} px on average")
+
+
+def _cost(*arguments: object, whole: bool = False) -> tuple[int, float]:
+    """The peak resident bytes of `tacitflow predict` in a process of its own, and its seconds after the imports."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        peak = pool.submit(_predict, list(map(str, arguments))).result()
-    return f"{peak / 1e6:.0f} MB, {time.monotonic() - start:.0f} s"
+        return pool.submit(_predict, list(map(str, arguments)), whole).result()
 
 
-def _predict(arguments: list[str]) -> int:
+def _predict(arguments: list[str], whole: bool) -> tuple[int, float]:
+    if whole:
+        strips.LARGE = sys.maxsize
+    start = time.monotonic()
     with redirect_stdout(io.StringIO()):
         tacitflow(["predict", *arguments])
-    return peak_bytes(pick_device())
+    return peak_bytes(pick_device()), time.monotonic() - start
 
 
 def _shifted(frame: np.ndarray, by: Sequence[float]) -> np.ndarray:
@@ -75,7 +93,7 @@ def _shifted(frame: np.ndarray, by: Sequence[float]) -> np.ndarray:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (score, shift, memory)}
+    cases = {case.__name__: case for case in (score, shift, memory, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--data", default="data", help="the folder that holds KITTI, Sintel and Middlebury")

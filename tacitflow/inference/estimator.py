@@ -35,6 +35,8 @@ from tacitflow.utils.allocator import keep_some_freed_memory
 from tacitflow.utils.devices import pick_device
 from tacitflow.utils.errors import InputError, suggest
 
+MOST_COPIED = 1 << 24  # numbers in a frame
+
 Estimate = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -179,7 +181,7 @@ class FlowEstimator:
         self, first: np.ndarray, second: np.ndarray, both_ways: bool, uncertainty: bool = False
     ) -> list[np.ndarray]:
         own_size, size, segments = first.shape[:2], self.module.size or first.shape[:2], None
-        inputs = [to_tensor(resize_frame(frame, size))[None].to(self._device) for frame in (first, second)]
+        inputs = [_as_input(resize_frame(frame, size)).to(self._device) for frame in (first, second)]
         if self._segments:
             ids = [numbered(each) for each in self._given]
             segments = torch.from_numpy(np.stack(ids))[None].long().to(self._device)
@@ -197,6 +199,13 @@ class FlowEstimator:
                 )
             results.append(resize_flow(flows.uncertainty[0].expand(-1, 2, -1, -1), size).mean(1, keepdim=True))
         return results
+
+
+def _as_input(frame: np.ndarray) -> Tensor:
+    """Networks read planes faster, but a large frame is not worth a copy."""
+    if frame.size > MOST_COPIED and frame.flags.carray:
+        return torch.from_numpy(frame)[None].permute(0, 3, 1, 2)
+    return to_tensor(frame)[None]
 
 
 def estimator_of(weights: Weights, device: torch.device, segmenter: str | None = None) -> FlowEstimator:

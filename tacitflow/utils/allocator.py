@@ -28,6 +28,12 @@ def return_freed_memory() -> None:
     _set(M_MMAP_THRESHOLD, 1 << 20)
 
 
+def return_kept_memory() -> None:
+    """Have glibc return what it has kept so far. Blocks too large for its heap could not reuse that."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _set(parameter: int, value: int) -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(parameter, value)

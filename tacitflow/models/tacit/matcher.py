@@ -1,5 +1,7 @@
 """One pass at one level of the pyramid: search near the flow, correct it, and take over a neighbour's where better."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,11 +9,20 @@ from torch import Tensor, nn
 from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, FilterBank, Level, squash
 from tacitflow.ops.image.filters import box_mean, double, local_mean
 from tacitflow.ops.image.layout import leading, swap
+from tacitflow.ops.image.strips import in_strips
 from tacitflow.ops.image.warp import lands_inside, pixel_grid, sample, warp
 from tacitflow.ops.layers.activations import saturate
 from tacitflow.ops.layers.convolution import Conv, Pointwise
 from tacitflow.ops.layers.vectors import best_channel, soft_argmax, unit
-from tacitflow.ops.matching.candidates import Candidate, along_axes, along_diagonals, carried_on, choose, match_along
+from tacitflow.ops.matching.candidates import (
+    Candidate,
+    along_axes,
+    along_diagonals,
+    carried_on,
+    choose,
+    match_along,
+    reach,
+)
 from tacitflow.ops.matching.correlation import correlation
 
 DECODERS = {"small": (32, (1, 2, 4)), "medium": (64, (1, 2, 4, 1)), "large": (96, (1, 2, 4, 8, 2, 1))}
@@ -48,37 +59,54 @@ class Matcher(nn.Module):
 
     def level(self, image: Tensor, colour: Tensor, count: int) -> Level:
         """For the first `count` frames of the batch."""
+        parts = in_strips(partial(self._describe, count), [image, colour], margin=2, numbers=300)
+        return Level(swap(image, count), swap(colour, count), *parts)
+
+    def _describe(self, count: int, image: Tensor, colour: Tensor) -> list[Tensor]:
         texture, strength, hidden = self.encode(image, colour)
         probes, hidden = unit(texture + self.probe(hidden), 0.1)[0], leading(hidden, count)
         features = FEATURES * self.sharpness * unit(leading(texture, count) + self.narrow(hidden), 0.1)[0]
         context = torch.cat([self.describe(hidden), leading(strength, count), colour[:count]], dim=1)
-        return Level(
-            swap(image, count), swap(colour, count), features, context, leading(probes, count), swap(probes, count)
-        )
+        return [features, context, leading(probes, count), swap(probes, count)]
 
     def forward(self, level: Level, flow: Tensor, opposite: Tensor, state: Tensor, wide: bool) -> tuple[Tensor, Tensor]:
         points = pixel_grid(flow) + flow
-        inside, colour = lands_inside(flow), sample(level.other_colour, points)
-        texture, strength, hidden = self.encode(warp(level.other, 2 * double(flow, level.other.shape[-2:])), colour)
+        seen = [warp(level.other, 2 * double(flow, level.other.shape[-2:])), sample(level.other_colour, points)]
+        seen += [lands_inside(flow), flow + sample(opposite, points)]
+        margin = 3 + (WIDE_RADIUS if wide else RADIUS) + self.decoder.reach
+        given = [level.features, level.context, flow, state, *seen]
+        flow, state, *choice = in_strips(partial(self._correct, wide), given, margin, numbers=700 if wide else 400)
+        del seen, given
+        tests = match_along(level.probes, level.other_probes, flow, self.CANDIDATES)
+        given = [level.context, flow, tests, *choice]
+        return in_strips(self._choose, given, margin=reach(self.CANDIDATES), numbers=150)[0], state
+
+    def _correct(
+        self, wide: bool, features: Tensor, context: Tensor, flow: Tensor, state: Tensor, *seen: Tensor
+    ) -> list[Tensor]:
+        """From what is `seen` of the other frame along the flow: a better flow, the state, and what `_choose` takes."""
+        warped, colour, inside, mismatch = seen
+        texture, strength, hidden = self.encode(warped, colour)
         theirs = unit(texture + self.narrow(hidden), 0.1)[0] * inside
-        costs = correlation(level.features, theirs, RADIUS)
+        costs = correlation(features, theirs, RADIUS)
         step, peak = soft_argmax(box_mean(costs, 3), 15)
-        leap, lead = _far_match(level.features, theirs, peak[:, 3:4]) if wide else [torch.zeros_like(step)] * 2
-        mismatch = flow + sample(opposite, points)
-        change = (torch.cat([strength, colour], dim=1) - level.context[:, -4:]) * inside
+        leap, lead = _far_match(features, theirs, peak[:, 3:4]) if wide else [torch.zeros_like(step)] * 2
+        change = (torch.cat([strength, colour], dim=1) - context[:, -4:]) * inside
         raw = torch.cat([peak, *(2 * (flow - local_mean(flow, side)) for side in (3, 9)), mismatch], dim=1)
         clues = torch.cat(
             [step, leap / 4, lead, squash(raw), 2 * change, unit(mismatch, 0.1)[1].log() / 2, inside], dim=1
         )
-        head, hidden = self.decoder([costs, level.context, state, clues])
+        head, hidden = self.decoder([costs, context, state, clues])
 
-        gate, leaps, residual, logits, tested, trust, look = head.split(self.HEAD, dim=1)
+        gate, leaps, residual, *choice = head.split(self.HEAD, dim=1)
         step = residual.add(gate.sigmoid() * step, alpha=2)
         flow = flow + (step.lerp(leap.to(step.dtype), leaps.sigmoid() * (lead[:, :1] > 0)) if wide else step)
-        tests = box_mean(match_along(level.probes, level.other_probes, flow, self.CANDIDATES), 3)
+        return [flow, saturate(hidden[:, : self.STATE], 1.5), *choice]
+
+    def _choose(self, context: Tensor, flow: Tensor, tests: Tensor, *choice: Tensor) -> list[Tensor]:
+        (logits, tested, trust, look), tests = choice, box_mean(tests, 3)
         logits = torch.addcmul(logits, 4 * F.softplus(tested), tests)
-        flow = choose(flow, 2 * logits, 2 * trust, look + level.context[:, :4], self.CANDIDATES)
-        return flow, saturate(hidden[:, : self.STATE], 1.5)
+        return [choose(flow, 2 * logits, 2 * trust, look + context[:, :4], self.CANDIDATES)]
 
 
 @torch.no_grad()

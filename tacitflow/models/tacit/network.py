@@ -128,8 +128,8 @@ class Tacit(nn.Module):
             flow, *scales = (double(2 * each, size) for each in fields)
             if preset.last_sweeps:
                 weights = constant(LAST_WEIGHTS, flow).view(1, 3, 1, 1).expand(wanted, -1, *size)
-                whole = _standardize(first, second)[0]
-                flow = self.polisher.relax(whole, flow, weights, [preset.last_sweeps], preset.slowest)
+                sweeps = [preset.last_sweeps]
+                flow = self.polisher.relax(_standardize(first, second)[0], flow, weights, sweeps, preset.slowest)
             return [flow, *scales]
 
         frames, contrast = _standardize(*when(halved, lambda pair: list(map(halve, pair)), [first, second]))
@@ -277,4 +277,7 @@ def _standardize(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     frames -= frames.mean(dim=(2, 3), keepdim=True)
     variance = frames.norm(dim=3, keepdim=True).square().mean(dim=(1, 2), keepdim=True) / frames.shape[3]
     variance = (variance + swap(variance)) / 2
-    return frames * (variance + 1e-10).rsqrt(), variance.detach() / (variance.detach() + 1e-10)
+    scale = (variance + 1e-10).rsqrt()
+    return frames * scale if frames.requires_grad else frames.mul_(scale), variance.detach() / (
+        variance.detach() + 1e-10
+    )

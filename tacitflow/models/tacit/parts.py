@@ -61,6 +61,7 @@ class Decoder(nn.Module):
         super().__init__()
         self.entry, self.head = nn.Linear(inputs, width), nn.Linear(width, outputs)
         self.layers = nn.ModuleList(Residual(width, dilation) for dilation in dilations)
+        self.reach = sum(dilations)  # pixels
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 

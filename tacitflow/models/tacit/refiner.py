@@ -1,6 +1,7 @@
 """From the matcher's flow at a quarter of the frames' size to the answer: sharper edges, then sub-pixel accuracy."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,7 @@ from tacitflow.ops.distances.census import LUMA
 from tacitflow.ops.image.filters import box_mean, double, local_mean
 from tacitflow.ops.image.layout import leading, swap
 from tacitflow.ops.image.spline import spline_pair
+from tacitflow.ops.image.strips import in_strips
 from tacitflow.ops.image.warp import full_precision, no_autocast, pixel_grid, sample
 from tacitflow.ops.layers.convolution import Pointwise, mix_channels
 from tacitflow.ops.layers.vectors import unit
@@ -42,55 +44,102 @@ class Refiner(nn.Module):
             for each in self.upsampler.parameters():
                 nn.init.zeros_(each)
 
-    def forward(self, pyramid: Sequence[Tensor], flow: Tensor, state: Tensor, preset: Preset) -> list[Tensor]:
-        """The flow at full size, and twice at half size. `pyramid` has both frames; `flow` may go one way only."""
-        full, half = pyramid[:2]
-        count, size = len(flow), half.shape[-2:]
-        flow = 2 * double(flow, size)
-        textures, strength = unit(self.bank(full), FAINT)
-        shape = squash(torch.cat([2 * (flow - local_mean(flow, side)) for side in (3, 9)], dim=1))
-        clues = torch.cat([shape, leading(strength, count).log() / 2, half[:count]], dim=1)
-        head, hidden = self.chooser([leading(textures, count), double(self.brief(state), size), clues])
-        logits, tested, trust, look = head.split(self.CHOICE, dim=1)
-        probes = textures.detach()
-        tests = box_mean(match_along(leading(probes, count), swap(probes, count), flow, self.CANDIDATES), 3)
-        chosen = choose(
-            flow, 2 * torch.addcmul(logits, 2 * F.softplus(tested), tests), 2 * trust, look, self.CANDIDATES
+    def forward(self, pyramid: list[Tensor], flow: Tensor, state: Tensor, preset: Preset) -> list[Tensor]:
+        """The flow at full size, and twice at half size. `pyramid` has both frames; `flow` may go one way only.
+
+        To free memory, the frames at full size in `pyramid` are replaced by the grey of those that have a flow.
+        """
+        count, half = len(flow), pyramid[1]
+        flow = 2 * double(flow, half.shape[-2:])
+        textures, strength, others = in_strips(partial(self._textures, count), pyramid[:2], margin=1, numbers=40)
+        greys = self._compared(pyramid[0], count)
+        pyramid[0] = greys[0]
+        tests = match_along(textures.detach(), others, flow, self.CANDIDATES)
+        del others
+        given = [flow, state, half[:count], textures, strength, tests]
+        chosen, hidden, own_test = in_strips(self._choose, given, margin=6, numbers=560)
+        del flow, textures, strength, tests, given
+
+        equations, misfit = constancy(*self._compared(half, count), flow := chosen.detach(), self.fine)
+        given = [flow, hidden, own_test, equations, misfit, pyramid[0]]
+        weights, diffs, finer, *offsets = in_strips(self._weigh, given, margin=6, numbers=100)
+        del hidden, own_test, given
+        step = partial(_relaxed, chebyshev(preset.half_sweeps, preset.slowest))
+        (relaxed,) = in_strips(step, [flow, equations, weights, diffs], preset.half_sweeps + 1, numbers=30)
+        del equations, misfit, weights, diffs
+
+        flow = self._relax(
+            greys, _upsampled(relaxed, finer.shape[-2:], offsets), finer, preset.full_sweeps, preset.slowest
         )
+        return [flow, relaxed, chosen]
 
-        flow = chosen.detach()
-        equations, misfit = constancy(*self._grey(half, count), flow, self.fine)
+    def _textures(self, count: int, full: Tensor, _half: Tensor) -> list[Tensor]:
+        """Those of the first `count` frames, their strength, and those of their others."""
+        textures, strength = unit(self.bank(full), FAINT)
+        return [leading(textures, count), leading(strength, count), swap(textures.detach(), count)]
+
+    def _choose(
+        self, flow: Tensor, state: Tensor, half: Tensor, textures: Tensor, strength: Tensor, tests: Tensor
+    ) -> list[Tensor]:
+        """The best of the neighbours' flows, the hidden layer that chose it, and how well a pixel's own flow did."""
+        shape = squash(torch.cat([2 * (flow - local_mean(flow, side)) for side in (3, 9)], dim=1))
+        clues = torch.cat([shape, strength.log() / 2, half], dim=1)
+        head, hidden = self.chooser([textures, double(self.brief(state), flow.shape[-2:]), clues])
+        (logits, tested, trust, look), tests = head.split(self.CHOICE, dim=1), box_mean(tests, 3)
+        logits = 2 * torch.addcmul(logits, 2 * F.softplus(tested), tests)
+        return [choose(flow, logits, 2 * trust, look, self.CANDIDATES), hidden, tests[:, :1].detach()]
+
+    def _weigh(
+        self, flow: Tensor, hidden: Tensor, test: Tensor, equations: Tensor, misfit: Tensor, full: Tensor
+    ) -> list[Tensor]:
+        """The weights and differences of the step at half size; then, as large as `full`, weights and any offsets."""
         diffs = differences(flow)
-        clues = torch.cat([equations[:, :2] / 8, misfit.log(), squash(8 * diffs), tests[:, :1].detach()], dim=1)
+        clues = torch.cat([equations[:, :2] / 8, misfit.log(), squash(8 * diffs), test], dim=1)
         head, last = self.weigher([hidden, clues])
-        weights, gate, finer = head.split((3, 1, 12), dim=1)
+        weights, gate, *finer = head.split((3, 1, 12), dim=1)
         slopes = gate.sigmoid() * local_mean(diffs, 9)
-        omegas = chebyshev(preset.half_sweeps, preset.slowest)
-        relaxed = flow + variational_step(equations, weights, diffs - slopes, omegas)
-
-        size = full.shape[-2:]
-        flow = 2 * (self._upsampled(relaxed, [hidden, last], size) if self.fine else double(relaxed, size))
-        weights = F.pixel_shuffle(finer, 2)[..., : size[0], : size[1]]
-        return [self.relax(full, flow, weights, preset.full_sweeps, preset.slowest), relaxed, chosen]
+        if self.fine:
+            offsets = mix_channels([hidden, last], self.upsampler.weight, self.upsampler.bias, planar=True)
+            finer.append(full_precision(offsets))
+        height, width = full.shape[-2:]
+        return [weights, diffs - slopes, *(F.pixel_shuffle(each, 2)[..., :height, :width] for each in finer)]
 
     def relax(self, frames: Tensor, flow: Tensor, weights: Tensor, sweeps: Sequence[int], slowest: float) -> Tensor:
         """A variational step for each count of sweeps."""
-        grey = self._grey(frames, len(flow))
+        greys = self._compared(frames, len(flow))
+        del frames
+        return self._relax(greys, flow, weights, sweeps, slowest)
+
+    def _relax(
+        self, greys: Sequence[Tensor], flow: Tensor, weights: Tensor, sweeps: Sequence[int], slowest: float
+    ) -> Tensor:
+        own, other = greys
         for count in sweeps:
-            equations = constancy(*grey, flow, self.fine)[0]
-            flow = flow + variational_step(equations, weights, differences(flow), chebyshev(count, slowest))
+            step = partial(_relaxed, chebyshev(count, slowest))
+            (flow,) = in_strips(step, [flow, constancy(own, other, flow, self.fine)[0], weights], count + 1, numbers=30)
         return flow
 
-    def _upsampled(self, flow: Tensor, hidden: Sequence[Tensor], size: Sequence[int]) -> Tensor:
-        """Each new pixel is read at a learned offset (Liu et al., ICCV 2023), so it can keep to its side of an edge."""
-        offsets = full_precision(mix_channels(hidden, self.upsampler.weight, self.upsampler.bias, planar=True))
-        offsets = F.pixel_shuffle(offsets, 2)[..., : size[0], : size[1]]
-        return sample(flow, offsets.add(pixel_grid(offsets) - 0.5, alpha=0.5))
+    def _compared(self, frames: Tensor, count: int) -> Sequence[Tensor]:
+        """The grey of the first `count` frames and of their others, as `constancy` takes them."""
 
-    def _grey(self, frames: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """The first `count` frames and their others, as `constancy` takes them."""
-        frames = full_precision(frames)
-        with no_autocast(frames):
-            grey = mix_channels([frames], constant((LUMA,), frames), constant((0,), frames), planar=True)
-        own, other = spline_pair(grey) if self.fine else (grey, grey)
-        return own[:count], swap(other, count)
+        def split(both: Tensor) -> list[Tensor]:
+            with no_autocast(both):
+                grey = mix_channels([both], constant((LUMA,), both), constant((0,), both), planar=True)
+            own, other = spline_pair(grey) if self.fine else (grey, grey)
+            return [own[:count], swap(other, count)]
+
+        return in_strips(split, [full_precision(frames)], margin=2, numbers=15)
+
+
+def _relaxed(
+    omegas: Sequence[float], flow: Tensor, equations: Tensor, weights: Tensor, diffs: Tensor | None = None
+) -> list[Tensor]:
+    return [flow + variational_step(equations, weights, differences(flow) if diffs is None else diffs, omegas)]
+
+
+def _upsampled(flow: Tensor, size: Sequence[int], offsets: list[Tensor]) -> Tensor:
+    """Learned offsets (Liu et al., ICCV 2023) keep each new pixel to its side of an edge. It takes and frees them."""
+    if not offsets:
+        return 2 * double(flow, size)
+    grid = pixel_grid(offsets[0]) - 0.5
+    return 2 * sample(flow, offsets.pop().add(grid, alpha=0.5))

@@ -11,9 +11,10 @@ from tacitflow.ops import cpu
 from tacitflow.ops.constants import constant, made_once
 from tacitflow.ops.control import known
 from tacitflow.ops.cpu.sample import Sample, sample_planes
-from tacitflow.ops.reference import plain_form_wanted
+from tacitflow.ops.reference import is_traced, plain_form_wanted
 
 Padding = Literal["border", "zeros"]
+MOST_KEPT = 1 << 22  # pixels of a grid that is kept for later calls
 FAR_OUTSIDE = 1e6  # px; stands in for NaN and infinite coordinates, which cannot be turned into indices
 
 
@@ -35,13 +36,17 @@ def no_autocast(like: Tensor) -> AbstractContextManager[object]:
 
 def pixel_grid(like: Tensor) -> Tensor:
     """The (x, y) of every pixel of an N x C x H x W tensor, as 1 x 2 x H x W. It is shared, so never write to it."""
-    return _grid(*like.shape[-2:], full_type(like), like.device)
+    height, width = like.shape[-2:]
+    make = _kept_grid if is_traced() or height * width <= MOST_KEPT else _grid
+    return make(height, width, full_type(like), like.device)
 
 
-@made_once(32)
 def _grid(height: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     rows, columns = (torch.arange(length, device=device, dtype=dtype) for length in (height, width))
     return torch.stack(torch.meshgrid(columns, rows, indexing="xy"))[None]
+
+
+_kept_grid = made_once(32)(_grid)
 
 
 def _xy(x: float, y: float, like: Tensor) -> Tensor:

@@ -129,7 +129,12 @@ def _table(like: Tensor, candidates: Sequence[Candidate]) -> tuple[Tensor, int]:
 @made_once(32)
 def _rows_and_margin(candidates: Sequence[Candidate], dtype: torch.dtype, device: torch.device) -> tuple[Tensor, int]:
     rows = torch.tensor([(*near, *far, *shares) for near, far, *shares in candidates], dtype=dtype, device=device)
-    return rows, _margin([offset for each in candidates for offset in (each.near, each.far)])
+    return rows, reach(candidates)
+
+
+def reach(candidates: Sequence[Candidate]) -> int:
+    """How far their farthest neighbour is, along either axis."""
+    return _margin([offset for each in candidates for offset in (each.near, each.far)])
 
 
 def _margin(offsets: Sequence[Offset]) -> int:

@@ -1,5 +1,7 @@
 """What the frames ask of a change to the flow: that the grey gradient stay the same along it (Brox et al., 2004)."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -8,6 +10,7 @@ from tacitflow.ops import cpu
 from tacitflow.ops.constants import constant
 from tacitflow.ops.cpu.build import new_floats, run
 from tacitflow.ops.image.spline import sample_spline
+from tacitflow.ops.image.strips import in_strips
 from tacitflow.ops.image.warp import lands_inside, no_autocast, pixel_grid, to_unit_square
 from tacitflow.ops.reference import plain_form_wanted
 
@@ -31,7 +34,10 @@ def constancy(grey: Tensor, other: Tensor, flow: Tensor, spline: bool = False) -
     """
     flow = flow.detach()
     if grey.requires_grad or other.requires_grad or not cpu.takes(grey, other, flow):
-        return (_plain if plain_form_wanted() else _stacked)(grey, _warped(other, flow, spline), flow)
+        (theirs,) = in_strips(partial(_sampled, other, spline), [pixel_grid(flow) + flow], margin=0, numbers=30)
+        form = _plain if plain_form_wanted() else _stacked
+        equations, misfit = in_strips(form, [grey, theirs, lands_inside(flow)], margin=2, numbers=60)
+        return equations, misfit
     batch, _, height, width = flow.shape
     given = (each.expand(batch, -1, height, width).contiguous() for each in (grey, other, flow))
     work, out = new_floats(batch, 2, height, width + 4), new_floats(batch, 6, height, width)
@@ -39,16 +45,16 @@ def constancy(grey: Tensor, other: Tensor, flow: Tensor, spline: bool = False) -
     return out[:, :5], out[:, 5:]
 
 
-def _warped(other: Tensor, flow: Tensor, spline: bool) -> Tensor:
+def _sampled(other: Tensor, spline: bool, points: Tensor) -> list[Tensor]:
     if spline:
-        return sample_spline(other, pixel_grid(flow) + flow)
-    grid = to_unit_square(pixel_grid(flow) + flow, other)
-    return F.grid_sample(other.to(grid.dtype), grid, "bicubic", "border", align_corners=False)
+        return [sample_spline(other, points)]
+    grid = to_unit_square(points, other)
+    return [F.grid_sample(other.to(grid.dtype), grid, "bicubic", "border", align_corners=False)]
 
 
-def _stacked(grey: Tensor, theirs: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+def _stacked(grey: Tensor, theirs: Tensor, inside: Tensor) -> tuple[Tensor, Tensor]:
     """All derivatives come from one matrix product, and both constraints are worked on at once."""
-    height, width = flow.shape[-2:]
+    height, width = inside.shape[-2:]
     padded = F.pad(torch.cat([grey + theirs, grey - theirs], dim=1), [2] * 4, mode="replicate")
     taps = torch.stack([padded[:, image, 2 + y :, 2 + x :][:, :height, :width] for image, y, x in _TAPS], dim=1)
     with no_autocast(taps):
@@ -58,11 +64,11 @@ def _stacked(grey: Tensor, theirs: Tensor, flow: Tensor) -> tuple[Tensor, Tensor
     products = torch.stack([x, y, x, x, y, t], dim=1) * torch.stack([x, y, y, t, t, t], dim=1)
     terms, squares = (products / strength[:, None]).sum(2).split([5, 1], dim=1)
     misfit = (squares + SLACK**2).sqrt()
-    return terms * (lands_inside(flow) / misfit), misfit
+    return terms * (inside / misfit), misfit
 
 
-def _plain(grey: Tensor, theirs: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
-    height, width = flow.shape[-2:]
+def _plain(grey: Tensor, theirs: Tensor, inside: Tensor) -> tuple[Tensor, Tensor]:
+    height, width = inside.shape[-2:]
     mean, gap = (F.pad(each, [2] * 4, mode="replicate") for each in ((grey + theirs) / 2, theirs - grey))
 
     def at(image: Tensor, y: int, x: int) -> Tensor:
@@ -72,9 +78,9 @@ def _plain(grey: Tensor, theirs: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
     yy = (at(mean, 2, 0) + at(mean, -2, 0) - 2 * at(mean, 0, 0)) / 4
     xy = (at(mean, 1, 1) - at(mean, 1, -1) - at(mean, -1, 1) + at(mean, -1, -1)) / 4
     xt, yt = (at(gap, 0, 1) - at(gap, 0, -1)) / 2, (at(gap, 1, 0) - at(gap, -1, 0)) / 2
-    terms, squares = flow.new_zeros(()), flow.new_full((), SLACK**2)
+    terms, squares = inside.new_zeros(()), inside.new_full((), SLACK**2)
     for x, y, t in ((xx, xy, xt), (xy, yy, yt)):
         strength = x * x + y * y + FAINT**2
         terms = terms + torch.cat([x * x, y * y, x * y, -x * t, -y * t], dim=1) / strength
         squares = squares + t * t / strength
-    return terms * lands_inside(flow) / squares.sqrt(), squares.sqrt()
+    return terms * inside / squares.sqrt(), squares.sqrt()

@@ -1,0 +1,51 @@
+"""Large frames are worked on in strips, and get the flow of the whole."""
+
+import numpy as np
+import pytest
+import torch
+
+import tacitflow
+from tacitflow.models.network import get_model
+from tacitflow.ops.image import strips
+from tacitflow.ops.reference import reference_ops
+from tests.clips import panning
+from tests.support import scene_tensors
+
+
+@pytest.fixture
+def thin_strips(monkeypatch):
+    """Switches them on, and gives the list of the results that were put together from strips."""
+
+    def start():
+        joined, empty_like = [], strips._empty_like
+        for name, value in {"LARGE": 0, "STRIP": 0, "FEWEST_MARGINS": 1}.items():
+            monkeypatch.setattr(strips, name, value)
+        monkeypatch.setattr(strips, "_empty_like", lambda *given: joined.append(given[1]) or empty_like(*given))
+        return joined
+
+    return start
+
+
+@pytest.mark.parametrize(
+    ("fine", "plain", "both_ways"), [(False, False, True), (True, False, False), (True, True, False)]
+)
+@torch.no_grad()
+def test_strips_give_the_flow_of_the_whole(thin_strips, fine, plain, both_ways):
+    builtin = tacitflow.load(device="cpu").module.network
+    network = get_model(builtin.config.model_copy(update={"fine_refiner": fine})).eval()
+    for each in network.parameters():  # so that a part which the built-in weights lack does something
+        each.normal_(std=0.03, generator=torch.Generator().manual_seed(0))
+    network.load_state_dict(builtin.state_dict(), strict=False)
+    pair = scene_tensors(size=(301, 53), max_shift=12)[:2]
+    with reference_ops(plain):
+        whole = network(*pair, both_ways=both_ways)
+        heights = thin_strips()
+        torch.testing.assert_close(network(*pair, both_ways=both_ways), whole, rtol=0, atol=1e-3)
+    assert {301, 151, 76} <= set(heights)
+
+
+def test_a_large_frame_that_is_not_copied_gets_the_same_flow(monkeypatch):
+    frames, estimator = panning(2) / np.float32(255), tacitflow.load()
+    copied = estimator(*frames)
+    monkeypatch.setattr("tacitflow.inference.estimator.MOST_COPIED", 0)
+    np.testing.assert_allclose(estimator(*frames), copied, atol=1e-3)
