@@ -78,6 +78,11 @@ def test_the_other_networks_take_any_size(config, size):
     assert difference(graph_of(module), module, [generated_pairs((17, 33), 2), generated_pairs((83, 70), 1)]) < 1e-3
 
 
+def test_a_mean_over_a_large_frame_does_not_drift():
+    module, first = module_of(lambda flow: flow - flow.mean((2, 3), keepdim=True)), torch.full((1, 3, 1500, 2000), 0.7)
+    assert difference(graph_of(module), module, [(first, 0 * first)]) < 1e-4
+
+
 def writes_to_a_view(flow):
     flow = 2 * flow
     flow[:, :1].mul_(2)

@@ -122,7 +122,10 @@ RULES |= {
 def _reduce(op: str, value: Value, dim: Any = None, keepdim: bool = False) -> Value:
     axes = range(value.ndim) if dim is None else [dim] if isinstance(dim, int) else dim
     value = cast(value, torch.int64) if value.dtype == torch.bool and op == "ReduceSum" else value
-    return node(op, value, [axis % value.ndim for axis in axes], keepdims=int(keepdim))
+    # Axis by axis, as onnxruntime's one running sum would drift over the pixels of a large frame.
+    for axis in sorted((axis % value.ndim for axis in axes), reverse=True):
+        value = node(op, value, [axis], keepdims=int(keepdim))
+    return value
 
 
 def _place(op: str, value: Value, dim: int, keepdim: bool = False) -> Value:
