@@ -1,11 +1,14 @@
 """Large frames are worked on in strips, and get the flow of the whole."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 import tacitflow
 from tacitflow.models.network import get_model
+from tacitflow.models.tacit.global_search import Alignment, Similarity
 from tacitflow.ops.image import strips
 from tacitflow.ops.reference import reference_ops
 from tests.clips import panning
@@ -42,6 +45,15 @@ def test_strips_give_the_flow_of_the_whole(thin_strips, fine, plain, both_ways):
         heights = thin_strips()
         torch.testing.assert_close(network(*pair, both_ways=both_ways), whole, rtol=0, atol=1e-3)
     assert {301, 151, 76} <= set(heights)
+
+
+def test_strips_undo_an_alignment_as_the_whole_does(thin_strips):
+    motion = Similarity(*torch.tensor([[0.9, 0.3], [20, -8]]).view(2, 1, 2, 1, 1))
+    undo = partial(Alignment(motion, torch.ones(1, 1, 1, 1, dtype=torch.bool)).undone, torch.randn(2, 2, 41, 60), [])
+    with torch.no_grad():
+        whole, heights = undo(), thin_strips()
+        torch.testing.assert_close(undo(), whole)
+    assert heights
 
 
 def test_a_large_frame_that_is_not_copied_gets_the_same_flow(monkeypatch):

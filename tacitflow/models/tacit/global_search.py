@@ -15,6 +15,7 @@ from torch import Tensor
 from tacitflow.ops.constants import constant
 from tacitflow.ops.control import repeated
 from tacitflow.ops.image.filters import halve, local_mean
+from tacitflow.ops.image.strips import in_strips
 from tacitflow.ops.image.warp import lands_inside, pixel_grid, sample, warp
 
 MOST_CELLS = 4200  # of a thumbnail
@@ -44,7 +45,11 @@ class Similarity(NamedTuple):
         return Similarity(turn, -_times(turn, self.shift))
 
     def flow(self, like: Tensor) -> Tensor:
-        return self(pixel_grid(like)) - pixel_grid(like)
+        return in_strips(lambda grid: [self(grid) - grid], [pixel_grid(like)], margin=0, numbers=10)[0]
+
+    def after(self, flow: Tensor) -> Tensor:
+        """The flow that first follows this one, and then the similarity."""
+        return in_strips(lambda grid, own: [self(grid + own) - grid], [pixel_grid(flow), flow], margin=0, numbers=10)[0]
 
 
 class Alignment(NamedTuple):
@@ -59,12 +64,12 @@ class Alignment(NamedTuple):
 
     def undone(self, flows: Tensor, scales: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The flows of the pair itself, from those of the aligned one; and the forward flow's uncertainty, if any."""
-        count, grid = len(self.used), pixel_grid(flows)
-        forward, unseen = _extended(self.motion(grid + flows[:count]) - grid, self.motion)
+        count = len(self.used)
+        forward, unseen = _extended(self.motion.after(flows[:count]), self.motion)
         whole = [torch.where(self.used, forward, flows[:count])]
         if len(flows) > count:
             inverse = self.motion.inverse()
-            backward = inverse.flow(flows) + sample(flows[count:], inverse(grid))
+            backward = inverse.flow(flows) + sample(flows[count:], inverse(pixel_grid(flows)))
             whole.append(torch.where(self.used, _extended(backward, inverse)[0], flows[count:]))
         return torch.cat(whole), [each + self.used * unseen for each in scales]
 
