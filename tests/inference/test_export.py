@@ -105,10 +105,11 @@ def test_the_tracer_refuses_what_it_cannot_follow(formula):
 
 
 @pytest.mark.slow
-def test_an_operation_that_only_torchs_exporter_knows_still_gives_any_size():
-    content, size, _ = to_onnx(module_of(lambda flow: flow.cumsum(2) / flow.shape[3]), {})
-    assert size is None
-    assert onnxruntime.InferenceSession(content).get_inputs()[0].shape == ["batch", 3, "height", "width"]
+@pytest.mark.parametrize("shape", [["batch", 3, "height", "width"], [1, 3, 30, 50]])
+def test_an_operation_that_only_torchs_exporter_knows_goes_through_that(shape):
+    pair = generated_pairs((30, 50), 1) if shape[0] == 1 else None
+    content = to_onnx(module_of(lambda flow: flow.cumsum(2) / flow.shape[3]), {}, pair).content
+    assert onnxruntime.InferenceSession(content).get_inputs()[0].shape == shape
 
 
 @pytest.mark.slow
