@@ -8,7 +8,7 @@ from pathlib import Path
 
 import particles
 import tifffile
-from scoring import Labelled, generated_pairs, real_pairs
+from scoring import Labelled, generated_pairs, piv_pairs, real_pairs
 
 from tacitflow.footage.planes import Planes
 from tacitflow.footage.search.finding import find_clips
@@ -34,12 +34,7 @@ def real(folder: Path, data: Path, only: str | None = None) -> Groups:
 
 
 def piv(folder: Path, data: Path) -> Groups:
-    """Files named as in the PIV data set of Cai et al. (2019)."""
-    pairs = [
-        (*read_frames(*(str(truth).replace("flow.flo", f"img{n}.tif") for n in (1, 2))), read_flow(str(truth)))
-        for truth in sorted(data.glob("*_flow.flo"))
-    ]
-    return write_clips(folder, {"piv": pairs})
+    return write_clips(folder, {"piv": piv_pairs(data)})
 
 
 def later_frames(folder: Path, data: Path) -> Groups:

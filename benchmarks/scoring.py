@@ -1,6 +1,7 @@
 """The score that the manual quotes: the geometric mean, over pairs, of a model's EPE over DIS's."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,7 +11,8 @@ from tacitflow.augment.exposure import expose
 from tacitflow.datasets.sources.catalog import find_sets
 from tacitflow.datasets.synthetic.scenes import Scenes, ScenesConfig
 from tacitflow.footage.dis import dis_flow
-from tacitflow.formats.frames import to_array, to_tensor
+from tacitflow.formats.flow_files import read_flow
+from tacitflow.formats.frames import read_frames, to_array, to_tensor
 from tacitflow.inference.estimator import Estimate
 from tacitflow.inference.evaluate import read_example
 from tacitflow.inference.pictures import to_bytes
@@ -29,6 +31,14 @@ def real_pairs(root: str) -> dict[str, list[Labelled]]:
                 examples = (read_example(pair, labelled=True) for pair in each.pairs)
                 group += [(first, second, truth.flow) for first, second, truth in examples if truth]
     return {name: group for name, group in groups.items() if group}
+
+
+def piv_pairs(folder: Path) -> list[Labelled]:
+    """Files named as in the PIV data set of Cai et al. (2019)."""
+    return [
+        (*read_frames(*(str(truth).replace("flow.flo", f"img{n}.tif") for n in (1, 2))), read_flow(str(truth)))
+        for truth in sorted(folder.glob("*_flow.flo"))
+    ]
 
 
 def kitti_pair(root: str) -> list[np.ndarray]:

@@ -21,7 +21,6 @@ def test_pwclite_learns_flow_from_random_weights_without_labels(command):
 
 @pytest.fixture
 def takeoff(monkeypatch):
-    monkeypatch.syspath_prepend(REPO / "benchmarks")
     return importlib.import_module("takeoff")
 
 

@@ -195,7 +195,7 @@ class FlowEstimator:
         if uncertainty:
             if not flows.uncertainty:
                 raise InputError(
-                    "This model gives no uncertainty; the built-in one does, as does any trained with model.uncertainty."
+                    "This model gives no uncertainty; the built-in one does, as do those with model.uncertainty."
                 )
             results.append(resize_flow(flows.uncertainty[0].expand(-1, 2, -1, -1), size).mean(1, keepdim=True))
         return results

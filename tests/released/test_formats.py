@@ -40,6 +40,13 @@ def test_first_generation_tacit_weights_give_the_flow_that_they_gave():
     np.testing.assert_allclose(estimate(*saved["frames"][:, :17, :33]), saved["tiny"], atol=1e-3)
 
 
+@pytest.mark.parametrize("preset", ["fast", "default", "best"])
+def test_the_second_built_in_model_gives_the_flow_that_it_gave(preset):
+    saved = np.load(VERSION_1.with_name("version_2") / "builtin_2_flow.npz")
+    estimate = tacitflow.load("builtin-2", device="cpu", preset=preset)
+    np.testing.assert_allclose(estimate(*saved["frames"]), saved[preset], atol=1e-3)
+
+
 def test_a_first_generation_run_resumes_and_todays_recipes_go_on_from_it(command, tmp_path):
     run = command("--resume", shutil.copytree(VERSION_1 / "tacit_run", tmp_path / "run")).folder
     assert list(step_lines(run)) == [1, 2]

@@ -1,0 +1,72 @@
+"""What the built-in model does where a pyramid of patches is lost."""
+
+import numpy as np
+import pytest
+import torch
+from hard_cases import fast_object, moved_frame, on_backdrop
+from scoring import errors
+
+import tacitflow
+from tacitflow.formats.frames import to_array, to_tensor
+from tacitflow.ops.reference import batched_on_cpu, reference_ops
+from tests.clips import panning
+
+
+@pytest.fixture(scope="module")
+def builtin():
+    return tacitflow.load(device="cpu")
+
+
+def without(key):
+    estimate = tacitflow.load(device="cpu")
+    estimate.module.network.config = estimate.module.network.config.model_copy(update={key: False})
+    return estimate
+
+
+def test_small_fast_objects_are_found_by_the_far_search(builtin):
+    pairs = [fast_object(seed, side, (192, 256)) for seed, side in enumerate((16, 32) * 3)]
+    assert np.median(errors(builtin, pairs)) < 3
+    assert np.median(errors(without("far_search"), pairs)) > 20
+
+
+@pytest.mark.parametrize("motion", [{"shift": 150}, {"degrees": 45}, {"degrees": -130, "shift": 20}])
+def test_a_large_shift_or_turn_is_followed_both_ways_even_out_of_view(builtin, motion):
+    first, second, truth = moved_frame(0, side=256, **motion)
+    assert errors(builtin, [(first, second, truth)]) < 0.5
+    assert np.linalg.norm(builtin(second, first, backward=True).backward - truth, axis=-1).mean() < 0.5
+    assert errors(without("global_search"), [(first, second, truth)]) > 3
+
+
+@pytest.mark.parametrize(("level", "noise"), [(0, 0), (255, 0), (100, 0.01)])
+def test_a_blank_backdrop_stands_still_and_its_object_moves(builtin, level, noise):
+    first, second, truth = on_backdrop(0, level, noise, (160, 224))
+    assert errors(builtin, [(first, second, truth)]) < 0.05
+    np.testing.assert_allclose(builtin(first, second)[65:95, 95:125].mean((0, 1)), (6, 3), atol=0.1)
+
+
+def test_the_inside_of_a_plain_object_is_no_backdrop(builtin):
+    frames = np.zeros((2, 160, 224), np.uint8)
+    frames[0, 50:110, 80:140] = frames[1, 52:112, 84:144] = 200
+    np.testing.assert_allclose(builtin(*frames)[70:90, 100:120].mean((0, 1)), (4, 2), atol=0.5)
+
+
+def test_a_faint_texture_is_no_backdrop(builtin):
+    frames = 0.1 + panning(2, (160, 224), (3, -2)).astype(np.float32) / 255 / 50
+    frames[:, 50:110, 80:140] = 1
+    np.testing.assert_allclose(np.median(builtin(*frames)[:25], axis=(0, 1)), (3, -2), atol=0.3)
+
+
+def test_an_ordinary_pair_passes_the_searches_unchanged(builtin):
+    frames = panning(2, (128, 160), (9, -4))
+    for key in ("far_search", "global_search", "still_backdrop"):
+        np.testing.assert_array_equal(builtin(*frames), without(key)(*frames))
+
+
+@pytest.mark.parametrize("path", [batched_on_cpu, reference_ops])
+def test_each_pair_of_a_batch_is_searched_as_it_is_alone(builtin, path):
+    shape = (160, 160)
+    pairs = [moved_frame(1, degrees=60, side=160), fast_object(0, 16, shape), on_backdrop(0, shape=shape)]
+    with path(), torch.no_grad():
+        flows = builtin.module(*(torch.stack([to_tensor(pair[n]) for pair in pairs]) for n in (0, 1)))
+    for flow, (first, second, _) in zip(flows, pairs, strict=True):
+        assert np.linalg.norm(to_array(flow) - builtin(first, second), axis=-1).mean() < 0.01
