@@ -8,6 +8,7 @@ import torch
 
 from tacitflow.augment.composing import compose
 from tacitflow.augment.exposure import expose
+from tacitflow.augment.plans import PlanConfig, draw_plan
 from tacitflow.datasets.sources.catalog import find_sets
 from tacitflow.datasets.synthetic.scenes import Scenes, ScenesConfig
 from tacitflow.footage.dis import dis_flow
@@ -16,7 +17,6 @@ from tacitflow.formats.frames import read_frames, to_array, to_tensor
 from tacitflow.inference.estimator import Estimate
 from tacitflow.inference.evaluate import read_example
 from tacitflow.inference.pictures import to_bytes
-from tacitflow.methods.collage import CollageConfig, draw_plan
 from tacitflow.utils.randomness import keyed_rng
 
 Labelled = tuple[np.ndarray, np.ndarray, np.ndarray]  # two frames and their true flow
@@ -49,7 +49,7 @@ def kitti_pair(root: str) -> list[np.ndarray]:
 def generated_pairs(count: int = 24) -> dict[str, list[Labelled]]:
     """Collages that no run trains on, larger and faster than those of training. Their background starts out still."""
     stills = Scenes(ScenesConfig(size=(256, 256), max_shift=0, max_objects=0, textures="mixed"), "validation", count)
-    config, pairs = CollageConfig(size=(256, 384), max_shift=80, objects=8), []
+    config, pairs = PlanConfig(size=(256, 384), max_shift=80, objects=8), []
     for number in range(count):
         frame, rng = to_tensor(stills[number].frames()[0]), keyed_rng(0, "validation collage", number)
         source = torch.cat([frame, torch.zeros_like(frame[:2]), torch.ones_like(frame[:1])]).expand(2, -1, -1, -1)

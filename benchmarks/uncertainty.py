@@ -18,7 +18,7 @@ TENTH = 5  # the place of 0.1 among them
 
 def measured(estimate: FlowEstimator, pair: Labelled) -> tuple[float, float, float, np.ndarray]:
     """The stated and the true error of a component, the EPE, and the sparsification curve over that of an oracle."""
-    motion, known = estimate(*pair[:2], uncertainty=True), np.isfinite(pair[2]).all(-1)
+    motion, known = estimate(pair[0], pair[1], uncertainty=True), np.isfinite(pair[2]).all(-1)
     stated, gaps = motion.uncertainty[known], (motion.flow - pair[2])[known].astype(float)
     errors = np.linalg.norm(gaps, axis=-1)
     kept = np.rint((1 - REMOVED) * len(errors)).astype(int)

@@ -33,8 +33,9 @@ def test_more_than_the_flow_comes_on_request(estimator, motions):
     assert occlusion[:, -1].all()
     assert occlusion[:-2, :-3].mean() < 0.01
     assert uncertainty is None
+    assert estimator(*FRAMES[:2], uncertainty=True).uncertainty.shape == occlusion.shape
     with pytest.raises(ValueError, match="gives no uncertainty"):
-        estimator(*FRAMES[:2], uncertainty=True)
+        tacitflow.load("builtin-2")(*FRAMES[:2], uncertainty=True)
 
 
 def test_batches_tensors_and_sequences_give_each_pairs_own_results(estimator, motions, tmp_path):

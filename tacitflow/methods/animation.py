@@ -1,4 +1,4 @@
-"""Animation: collages of a single frame. All their motion is the augmentation's own, so their flow is exact.
+"""Animation: pairs composed from a single frame. All their motion is the augmentation's own, so their flow is exact.
 
 There is no first pass and no photometric loss, and so none of the bias that such a loss has at fractions of a pixel.
 """
@@ -18,11 +18,11 @@ from tacitflow.augment.exposure import Exposure
 from tacitflow.augment.layers import Background, Cutout
 from tacitflow.augment.motions import TURBULENT_EDDIES, Affine, placement, random_turbulence
 from tacitflow.augment.particles import FINENESS, Particles
+from tacitflow.augment.plans import PlanConfig, draw_plan, rendered
 from tacitflow.augment.views import View
 from tacitflow.config.section import Share
 from tacitflow.datasets.loading.batches import Batch
 from tacitflow.losses.self_teaching import every_estimate_term
-from tacitflow.methods.collage import CollageConfig, draw_plan, rendered
 from tacitflow.methods.method import Method, register_method
 from tacitflow.methods.step import Step, Terms
 from tacitflow.models.network import Flows
@@ -30,9 +30,9 @@ from tacitflow.models.network import Flows
 ANSWER_WEIGHT = 2.0
 
 
-class AnimationConfig(CollageConfig):
+class AnimationConfig(PlanConfig):
     small_objects: Annotated[int, Field(ge=0, le=32)] = 4  # the most in a view, beside its `objects`
-    turbulent: Share = 0.0  # of the views, with eddies of many sizes and no cut-outs; the others are collages
+    turbulent: Share = 0.0  # of the views, with eddies of many sizes and no cut-outs
     particles: Share = 0.0  # of the turbulent views, which show particles in place of the frame
 
 

@@ -11,7 +11,7 @@ from tacitflow.config.checking import translated
 from tacitflow.config.layers import Layer, flatten, keyed_layer, option_layer
 from tacitflow.footage.search.keywords import Reading
 from tacitflow.models.weights import BUILT_IN, Weights, read_weights
-from tacitflow.trainer.jobs.request import Request
+from tacitflow.trainer.jobs.request import Request, lasting_name
 from tacitflow.trainer.launch.start import launch
 from tacitflow.trainer.page import write_report
 from tacitflow.trainer.run.folder import REPORT
@@ -46,9 +46,10 @@ def run_fit(fit: Fit, request: Request, processes: int | None) -> str | None:
     request = replace(request, layers=_flag_layers(fit))
     if not request.resume:
         name = request.name or re.sub(r"[^\w.-]+", "_", storage.stem(storage.absolute(fit.footage[0]))).strip("_")
-        weights = None if fit.from_scratch else read_weights(request.model or BUILT_IN)
+        model = lasting_name(request.model or BUILT_IN, request)
+        weights = None if fit.from_scratch else read_weights(model)
         config = _recipe(fit, request, weights)
-        start = [_model_layer(request.model or BUILT_IN, weights, config)] if weights else []
+        start = [_model_layer(model, weights, config)] if weights else []
         request = replace(request, config=config, name=name or "footage", layers=[*request.layers, *start])
     device = pick_device(request.device)
     if folder := launch(request, device, processes, request.plugin):

@@ -145,3 +145,10 @@ def test_what_lies_outside_the_mask_changes_neither_a_fit_nor_its_figures(comman
     assert results[0][0]["smoother.gains"].all()
     assert results[0][1] == results[1][1]
     assert figures["misfit"] < 0.3 * figures["misfit_zero"]
+
+
+def test_a_fit_that_is_queued_again_after_an_upgrade_keeps_its_built_in_model(command, tmp_path):
+    line = ("fit", write_frames(tmp_path / "frames", panning(2, (48, 64))), "--steps", 1, "--run-dir", "run")
+    config = command(*line, "-m", "builtin-2").folder / "config.json"
+    config.write_text(config.read_text().replace("builtin-2", "builtin"))  # as earlier releases wrote it
+    assert "This run is complete" in "".join(command(*line)[1:])

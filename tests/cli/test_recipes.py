@@ -89,7 +89,10 @@ def test_predict_writes_the_uncertainty_that_a_model_has_learnt(command, tmp_pat
     assert np.array_equal(tifffile.imread(out / "flow.tif")[1, 2], uncertainty)
     table = np.genfromtxt(out / "speed.csv", delimiter=",", names=True)
     assert table["mean_uncertainty_px_per_frame"][1] == pytest.approx(uncertainty.mean(), rel=1e-4)
-    assert "gives no uncertainty" in command("predict", frames, "-o", "other", "--uncertainty").refusal()
+    assert (
+        "gives no uncertainty"
+        in command("predict", frames, "-o", "other", "--uncertainty", "-m", "builtin-2").refusal()
+    )
     assert not (tmp_path / "other").exists()
 
 

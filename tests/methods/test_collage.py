@@ -8,10 +8,11 @@ from tacitflow.augment.blur import blur
 from tacitflow.augment.composing import compose, compose_batch
 from tacitflow.augment.draws import keyed_noise
 from tacitflow.augment.exposure import Exposure, expose, expose_batch, with_shot_noise
+from tacitflow.augment.plans import draw_plan
 from tacitflow.datasets.loading.batches import Batch
 from tacitflow.losses.occlusion import forward_backward_visibility
 from tacitflow.losses.self_teaching import every_estimate_term
-from tacitflow.methods.collage import CollageConfig, collage_view, draw_plan
+from tacitflow.methods.collage import CollageConfig, collage_view
 from tacitflow.ops.image.warp import lands_inside, warp
 from tacitflow.ops.reference import batched_on_cpu, reference_ops
 from tests.clips import panning

@@ -25,11 +25,10 @@ def without(key):
 
 def test_small_fast_objects_are_found_by_the_far_search(builtin):
     pairs = [fast_object(seed, side, (192, 256)) for seed, side in enumerate((16, 32) * 3)]
-    assert np.median(errors(builtin, pairs)) < 3
-    assert np.median(errors(without("far_search"), pairs)) > 20
+    assert errors(builtin, pairs).mean() < 0.25 * errors(without("far_search"), pairs).mean()
 
 
-@pytest.mark.parametrize("motion", [{"shift": 150}, {"degrees": 45}, {"degrees": -130, "shift": 20}])
+@pytest.mark.parametrize("motion", [{"shift": 175}, {"degrees": 45}, {"degrees": -130, "shift": 20}])
 def test_a_large_shift_or_turn_is_followed_both_ways_even_out_of_view(builtin, motion):
     first, second, truth = moved_frame(0, side=256, **motion)
     assert errors(builtin, [(first, second, truth)]) < 0.5

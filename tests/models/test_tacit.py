@@ -105,7 +105,7 @@ def test_the_fast_path_agrees_with_the_plain_one(weights):
     def flows_and_gradients(plain):
         with reference_ops(plain):
             flows = model(first, second, both_ways=True)
-            total = sum(flow.square().mean() for flow in (*flows.forward, *flows.backward))
+            total = sum(flow.square().mean() for flow in (*flows.forward, *flows.backward, *flows.uncertainty))
             return flows.forward[0], torch.autograd.grad(total, list(model.parameters()))
 
     torch.testing.assert_close(flows_and_gradients(False), flows_and_gradients(True), rtol=1e-4, atol=1e-5)

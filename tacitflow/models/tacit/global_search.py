@@ -84,7 +84,7 @@ def find_alignment(images: Tensor, scale: int) -> Alignment:
     starts, ends = _matches(*grey.chunk(2))
     motion, votes = _consensus(starts, ends)
 
-    size = starts.new_tensor([grey.shape[3], grey.shape[2]]).view(1, 2, 1, 1)
+    size = constant((grey.shape[3], grey.shape[2]), grey).view(1, 2, 1, 1)
     reach = LARGE_SHIFT * size.amin()
     turned = _square(motion.turn - constant((1, 0), size).view(1, 2, 1, 1)) > LARGE_TURN**2
     large = turned | (_square(motion(size / 2) - size / 2) > reach**2)
@@ -100,7 +100,7 @@ def find_alignment(images: Tensor, scale: int) -> Alignment:
 
 def _matches(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """A grid of seeds in the first thumbnail, and the most similar cell of the second for each: N x 2 x K x 1."""
-    size = first.new_tensor([first.shape[3], first.shape[2]]).view(1, 2, 1, 1)
+    size = constant((first.shape[3], first.shape[2]), first).view(1, 2, 1, 1)
     seeds = (pixel_grid(first.new_empty(SEEDS, SEEDS)) + 1).flatten(2)[..., None] / (SEEDS + 1) * size
     cells = pixel_grid(second).flatten(2)[..., None]
     seeds, cells = (each.expand(len(first), -1, -1, -1) for each in (seeds, cells))

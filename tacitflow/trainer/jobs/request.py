@@ -14,7 +14,7 @@ from tacitflow.config.schema import CLASSICAL
 from tacitflow.config.stages import Config
 from tacitflow.datasets.sources.footage import FootageConfig
 from tacitflow.datasets.sources.layouts import is_placeholder
-from tacitflow.models.weights import is_built_in, model_name, read_weights
+from tacitflow.models.weights import BUILT_IN, is_built_in, model_name, read_weights
 from tacitflow.trainer.jobs.debug import debug_layer
 from tacitflow.trainer.run.checkpoints import Checkpoint, read_checkpoint
 from tacitflow.trainer.run.folder import RunFolder
@@ -103,6 +103,14 @@ def find_origin(request: Request, device_type: str) -> Origin:
     return Origin(layers, name, debug, _fork_point(parent, choice or "last"), None, (train.optim, train.optim_params))
 
 
+def lasting_name(weights: str, request: Request) -> str:
+    """A run that is queued again after an upgrade keeps the built-in model that it began with."""
+    if weights != BUILT_IN or not is_built_in(weights):
+        return weights
+    folder = RunFolder(storage.absolute(request.run_dir)) if request.run_dir else None
+    return model_name(folder.built_in() if folder and folder.holds_a_run() else weights)
+
+
 def _refuse_credentials(text: str) -> None:
     if _CREDENTIAL.search(text):
         raise InputError(
@@ -120,7 +128,7 @@ def _with_options(layers: list[Layer], request: Request, debug_device: str | Non
     _refuse_credentials(json.dumps(flatten(layers)))
     if debug_device:
         layers += [debug_layer(check_config(layers), debug_device), *options]
-    return [*layers, _anchored(check_config(layers))]
+    return [*layers, _anchored(check_config(layers), request)]
 
 
 def _with_inherited(layers: list[Layer], config: Config, parent: RunFolder | None) -> list[Layer]:
@@ -138,7 +146,7 @@ def _with_inherited(layers: list[Layer], config: Config, parent: RunFolder | Non
     return [*layers, keyed_layer(source, {f"model.{key}": value for key, value in model if key in keys})]
 
 
-def _anchored(config: Config) -> Layer:
+def _anchored(config: Config, request: Request) -> Layer:
     """Paths made absolute, so that the run resumes from any working folder."""
     paths = {
         f"data.{key}": value for key, value in config.data if re.fullmatch(r"(full_seg_|key_obj_)?root(_.*)?", key)
@@ -153,7 +161,7 @@ def _anchored(config: Config) -> Layer:
             paths, weights = paths | named, [*weights, *named]
     real = {key: path for key, path in paths.items() if isinstance(path, str) and not is_placeholder(path)}
     anchored: dict[str, Any] = {key: storage.absolute(path) for key, path in real.items()}
-    anchored |= {key: model_name(real[key]) for key in weights if key in real and is_built_in(real[key])}
+    anchored |= {key: lasting_name(real[key], request) for key in weights if key in real and is_built_in(real[key])}
     if isinstance(config.data, FootageConfig):
         anchored["data.footage"] = list(map(storage.absolute, config.data.footage))
         if config.data.mask:

@@ -17,7 +17,7 @@ from tacitflow import storage
 from tacitflow.config.layers import Layer, read_layers
 from tacitflow.config.stages import Config
 from tacitflow.formats.tensor_files import DamagedFile
-from tacitflow.models.weights import BEST, LAST
+from tacitflow.models.weights import BEST, BUILT_IN, LAST, SHIPPED
 from tacitflow.trainer.run.checkpoints import Checkpoint, read_checkpoint
 from tacitflow.utils.errors import InputError
 from tacitflow.version import __version__
@@ -107,7 +107,12 @@ class RunFolder:
 
     def config_layers(self) -> list[Layer]:
         self.record()
-        return read_layers(self.path("config.json"))
+        return [Layer(each.source, _versioned(each.values)) for each in read_layers(self.path("config.json"))]
+
+    def built_in(self) -> str:
+        """The built-in model that the run uses, or else today's."""
+        named = json.dumps([each.values for each in self.config_layers()])
+        return next((name for name in SHIPPED if json.dumps(name) in named), BUILT_IN)
 
     def checkpoint_url(self, step: int) -> str:
         return self.path(checkpoint_name(step))
@@ -138,3 +143,10 @@ def _commit() -> str | None:
     for distribution in metadata.distributions(name="tacitflow"):
         return json.loads(distribution.read_text("direct_url.json") or "{}").get("vcs_info", {}).get("commit_id")
     return None
+
+
+def _versioned(values: Any, key: str = "") -> Any:
+    """Only runs from before the third built-in model have the bare name, which then meant the second."""
+    if isinstance(values, dict):
+        return {name: _versioned(value, name) for name, value in values.items()}
+    return SHIPPED[0] if values == BUILT_IN and key in ("pretrained_model", "teacher") else values

@@ -73,7 +73,7 @@ def test_a_broken_command_says_so_and_is_resumed_by_one_process(command, process
 @pytest.mark.slow
 def test_a_workers_refusal_is_the_commands(command, tmp_path):
     line = ("predict", write_frames(tmp_path / "frames", panning(2)), "-o", "out", "--device", "cpu", "--nproc", 2)
-    assert "gives no uncertainty" in command(*line, "--uncertainty").refusal()
+    assert "gives no uncertainty" in command(*line, "--uncertainty", "-m", "builtin-2").refusal()
     assert not (tmp_path / "out").exists()
 
 
