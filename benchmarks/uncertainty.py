@@ -61,7 +61,8 @@ def main() -> None:
     counts = [len(pairs) for pairs in real.values()]
     print("all real pairs:", share_of_tenth(np.average([curves[name] for name in real], axis=0, weights=counts)))
 
-    run = partial(estimate, *kitti_pair(options.data))
+    first, second = kitti_pair(options.data)
+    run = partial(estimate, first, second)
     plain, stating = median_seconds({("flow", ""): run, ("both", ""): partial(run, uncertainty=True)}).values()
     print(f"it takes {stating / plain - 1:.0%} more time")
     if options.chart:
