@@ -28,12 +28,13 @@ BLURS, LEAST_GAIN = (0, 1.5, 3.0), 1e-3  # px, and the share by which a blur mus
 
 # The weights of a candidate's cost, whose softmin mixes the candidates.
 MISMATCH, ROUGHNESS, LEAVING, NARROW_SIGHT = 270.0, 3.0, 5.0, 10.0
+STRAYING = 0.1  # for each px
 SMOOTH = 0.02  # px of roughness that count as none
 REGION = 15  # px; costs are averaged twice over a square of this side
 
 
 def flow_over_views(run: PairFlow, first: Tensor, second: Tensor, others: Sequence[Tensor] = ()) -> Tensor:
-    """The flow that fits the frames best, region by region, among those of three views and any others."""
+    """The flow that fits the frames best, region by region, among those of three views and a student's, if any."""
     plain = run(first, second)
     large = enlarged(flipped(run, DOWN), ZOOM)(first, second)
     flows, handicaps = [plain, large], [torch.zeros_like(plain[:, :1]), NARROW_SIGHT * _around(1 - lands_inside(plain))]
@@ -41,8 +42,10 @@ def flow_over_views(run: PairFlow, first: Tensor, second: Tensor, others: Sequen
         flows.append(aligned(enlarged(flipped(run, ACROSS), ALIGNED_ZOOM), homography)(first, second))
         near = _length(flows[-1] - plain) <= NEAR + NEAR_SHARE * _length(plain)
         handicaps.append(torch.where(near, 0, torch.inf))
-    handicaps += handicaps[:1] * len(others)
-    return choose_by_evidence(torch.cat([*flows, *others]), first, second, torch.cat(handicaps))
+    candidates, costs = torch.cat([*flows, *others]), torch.cat(handicaps + handicaps[:1] * len(others))
+    if others:  # where the frames say little, the student's flow is not overruled by one that lies far from it
+        costs = costs + STRAYING * _around(_length(candidates - others[0]).nan_to_num(0, 0))
+    return choose_by_evidence(candidates, first, second, costs)
 
 
 def choose_by_evidence(flows: Tensor, first: Tensor, second: Tensor, handicaps: Tensor | float = 0) -> Tensor:
