@@ -12,6 +12,7 @@ from tacitflow.ops.constants import constant
 from tacitflow.ops.image.filters import local_mean
 from tacitflow.ops.image.layout import swap
 from tacitflow.ops.image.warp import lands_inside, no_autocast, pixel_grid, sample
+from tacitflow.ops.reference import known_to_be_empty
 
 MOST_PLACES = 512  # in each frame
 CELLS_A_PLACE = 12  # at least
@@ -41,7 +42,7 @@ def far_search(images: Tensor, flows: Tensor) -> Tensor:
         costs = _distance(colours, _at(other, grid + flows)) * lands_inside(flows)
         starts = _worst_places(costs)
         motions, sound = _matches(own, other, starts, sample(flows, starts))
-        return _offered(other, colours, flows, costs, starts, motions, sound)
+        return flows if known_to_be_empty(sound) else _offered(other, colours, flows, costs, starts, motions, sound)
 
 
 def _worst_places(costs: Tensor) -> Tensor:
@@ -54,12 +55,16 @@ def _worst_places(costs: Tensor) -> Tensor:
 
 def _matches(own: Tensor, other: Tensor, starts: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
     """Each start's motion to its best match among the other frame's places, and whether that match is sound."""
-    patches, ends = _patches(own, starts), _around(swap(starts), PHASES).flatten(2)[..., None]
-    theirs = _patches(other, ends)
+    patches, ends = _patches(own, starts), _around(swap(starts), PHASES)
+    theirs = _patches(other, ends.mT.flatten(2)[..., None])
     distances = torch.baddbmm(theirs.square().sum(2)[:, None], patches, theirs.mT, alpha=-2)
-    best = ends.gather(2, distances.argmin(2)[:, None, :, None].expand(-1, 2, -1, -1))
+    distances = distances.unflatten(2, (len(PHASES[0]), -1))
+    by_place = distances.amin(2)
+    place = by_place.argmin(2)
+    phase = distances.gather(3, place[:, :, None, None].expand(-1, -1, len(PHASES[0]), -1)).argmin(2)
+    best = ends.gather(2, place[:, None, :, None].expand(-1, 2, -1, len(PHASES[0])))
+    best = best.gather(3, phase[:, None].expand(-1, 2, -1, -1))
 
-    by_place = distances.unflatten(2, (-1, len(PHASES[0]))).amin(3)
     (x, y), (best_x, best_y) = swap(starts).mT.unbind(1), best.unbind(1)
     beside = torch.maximum((x - best_x).abs(), (y - best_y).abs()) < 2
     runner_up = by_place.masked_fill(beside, torch.inf).amin(2) + patches.square().sum(2)
@@ -70,10 +75,12 @@ def _matches(own: Tensor, other: Tensor, starts: Tensor, present: Tensor) -> tup
     cost, nudge = costs[..., :-1].min(2)
     motions = tried.gather(3, nudge[:, None, :, None].expand(-1, 2, -1, -1)) - starts
     clear = (cost < BETTER * costs[..., -1]) & (cost < CLEARER * runner_up / len(PATCH[0]))
-    alike = (_distance(motions, motions.mT) < ALIKE**2) & (_distance(starts, starts.mT) < AROUND**2)
-    witnessed = alike.sum(3, keepdim=True) >= WITNESSES
     news = _distance(motions, present)
-    return motions, clear[:, None, :, None] & witnessed & (news > NEAR**2) & (news < FARTHEST**2)
+    sound = clear[:, None, :, None] & (news > NEAR**2) & (news < FARTHEST**2)
+    if known_to_be_empty(sound):
+        return motions, sound
+    alike = (_distance(motions, motions.mT) < ALIKE**2) & (_distance(starts, starts.mT) < AROUND**2)
+    return motions, sound & (alike.sum(3, keepdim=True) >= WITNESSES)
 
 
 def _offered(
@@ -119,4 +126,5 @@ def _at(image: Tensor, points: Tensor) -> Tensor:
 
 
 def _distance(one: Tensor, two: Tensor) -> Tensor:
-    return (one - two).square().sum(1, keepdim=True)
+    gaps = one - two
+    return (gaps * gaps).sum(1, keepdim=True)
