@@ -1,6 +1,7 @@
 """After U2Flow (Sun et al., CVPR 2026): a model's uncertainty learns the size of its error in self-teaching passes."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import ClassVar
 
 from pydantic import NonNegativeFloat
@@ -12,6 +13,8 @@ from tacitflow.losses.objective import sample_mean
 from tacitflow.methods.method import Method, register_method
 from tacitflow.methods.step import Step
 from tacitflow.models.network import Flows
+from tacitflow.models.weights import read_weights
+from tacitflow.utils.errors import InputError
 
 
 class UncertaintyConfig(MethodConfig):
@@ -39,12 +42,18 @@ class Uncertainty(Method):
         taught = any(
             self.name in methods and any(each.may_call_teach for each in methods.values()) for methods in stages
         )
-        if taught or not getattr(self.stage.model, "uncertainty", False):
+        if taught or not getattr(self.stage.model, "uncertainty", False) or self._starts_trained():
             return []
         return [
             "model.uncertainty is learnt from self-teaching passes, and no stage has one while uncertainty.weight "
             "is above 0."
         ]
+
+    def _starts_trained(self) -> bool:
+        with suppress(InputError):  # a run resumes even if its starting weights have gone
+            start = self.stage.train.pretrained_model
+            return bool(start and getattr(read_weights(start).config, "uncertainty", False))
+        return False
 
 
 def uncertainty_term(flow: Tensor, scale: Tensor, target: Tensor, visible: Tensor) -> Tensor:

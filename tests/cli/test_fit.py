@@ -7,9 +7,18 @@ import tifffile
 from safetensors.torch import load_file
 
 from tacitflow.models.smoother import Smoother
-from tacitflow.models.weights import BUILT_IN, read_weights
+from tacitflow.models.weights import BUILT_IN, LAST, read_weights
 from tests.clips import panning, write_frames, write_mp4
-from tests.support import PLUGIN, assert_identical, checkpoint, checkpoint_steps, options, step_lines, validation_lines
+from tests.support import (
+    PLUGIN,
+    assert_identical,
+    checkpoint,
+    checkpoint_steps,
+    options,
+    part_of,
+    step_lines,
+    validation_lines,
+)
 
 SMALL = options("data.data_aug.para_crop=[32,32]", "train.collage.size=[32,32]", "train.batch_size=2")
 
@@ -152,3 +161,11 @@ def test_a_fit_that_is_queued_again_after_an_upgrade_keeps_its_built_in_model(co
     config = command(*line, "-m", "builtin-2").folder / "config.json"
     config.write_text(config.read_text().replace("builtin-2", "builtin"))  # as earlier releases wrote it
     assert "This run is complete" in "".join(command(*line)[1:])
+
+
+def test_a_fit_keeps_the_uncertainty_that_it_started_with_and_does_not_warn_of_it(command, tmp_path):
+    result = command("fit", write_frames(tmp_path / "frames", panning(2, (48, 64))), "--steps", 1)
+    heads = [part_of(read_weights(each).tensors, "uncertainty.") for each in (BUILT_IN, f"{result.folder}/{LAST}")]
+    assert heads[0]
+    assert_identical(*heads)
+    assert "model.uncertainty" not in result.err

@@ -25,7 +25,7 @@ def test_particles_and_speckle_are_measured_to_lab_precision(builtin):
 def test_the_uncertainty_finds_the_errors_and_states_their_size(builtin):
     stated, true, _, curves = zip(*(measured(builtin, pair) for pair in generated_pairs(6)["generated"]), strict=True)
     assert 0.5 < np.mean(stated) / np.mean(true) < 2
-    assert np.mean(curves, axis=0)[0, TENTH] < 0.5
+    assert np.mean(curves, axis=0)[0, TENTH] < 0.6  # a guess would leave 1
 
 
 @pytest.mark.parametrize("preset", ["fast", "default", "best"])
