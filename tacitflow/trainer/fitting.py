@@ -10,6 +10,7 @@ from tacitflow import storage
 from tacitflow.config.checking import translated
 from tacitflow.config.layers import Layer, flatten, keyed_layer, option_layer
 from tacitflow.footage.search.keywords import Reading
+from tacitflow.models.tacit import TacitConfig
 from tacitflow.models.weights import BUILT_IN, Weights, read_weights
 from tacitflow.trainer.jobs.request import Request, lasting_name
 from tacitflow.trainer.launch.start import launch
@@ -20,7 +21,8 @@ from tacitflow.utils.errors import InputError
 
 log = logging.getLogger(__name__)
 
-DISTILLING, DISTILLING_LARGE = "fit_distillation", "fit_distillation_large"  # the configs
+DISTILLING, DISTILLING_FINE = "fit_distillation", "fit_distillation_fine"  # the configs
+DISTILLING_LARGE = "fit_distillation_large"
 PHOTOMETRIC, FROM_SCRATCH = "fit", "fit_from_scratch"
 PHOTOMETRIC_KEYS = re.compile(r"loss\..*|methods\.(?!distillation$).*|data\.(segments|scenes_share)|train\.stage\d+")
 MOST_VALIDATIONS = 5  # in a run that is counted in steps
@@ -67,7 +69,9 @@ def _recipe(fit: Fit, request: Request, weights: Weights | None) -> str:
     keys = (f"{name}.{key}" for name, part in sections if isinstance(part, dict) for key in part)
     if fit.photometric or request.segments or any(map(PHOTOMETRIC_KEYS.fullmatch, keys)):
         return PHOTOMETRIC
-    return DISTILLING if weights.config.type == "tacit" else DISTILLING_LARGE
+    if not isinstance(weights.config, TacitConfig):
+        return DISTILLING_LARGE
+    return DISTILLING_FINE if weights.config.fine_refiner else DISTILLING
 
 
 def _flag_layers(fit: Fit) -> list[Layer]:
@@ -98,7 +102,11 @@ def _model_layer(model: str, weights: Weights, recipe: str) -> Layer:
     """The architecture is the one that the weights name."""
     settings: dict[str, Any] = {"model": weights.config.model_dump(mode="json"), "train.pretrained_model": model}
     if weights.config.type == "tacit":
-        settings["model"] |= {"smoother": True, "all_sweeps": True, "as_tested": recipe == DISTILLING}
+        settings["model"] |= {
+            "smoother": True,
+            "all_sweeps": True,
+            "as_tested": recipe in (DISTILLING, DISTILLING_FINE),
+        }
     elif recipe == PHOTOMETRIC:
         settings["train.lr_scheduler.params.max_lr"] = 1e-4  # larger networks are trained at lower rates
     return keyed_layer(weights.source, settings)

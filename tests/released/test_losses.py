@@ -31,7 +31,8 @@ def debug_lines(command, folder, name):
         settings += [f"data.footage={json.dumps([str(folder / 'sintel_raw/shot')])}"]
     elif not name.endswith(("kitti", "sintel")):
         settings += ["data.scenes.val_count=1"]
-    flags = ("--data", folder, "--segments", "classical", "--device", "cpu", *["-m", "builtin"] * (name == "fit"))
+    starts_trained = name in ("fit", "tacit_kitti", "tacit_sintel")  # from the built-in model of that release
+    flags = ("--data", folder, "--segments", "classical", "--device", "cpu", *["-m", "builtin-2"] * starts_trained)
     lines = step_lines(command("-c", name, "--DEBUG", *flags, *options(*settings)).folder)
     return [{key: value for key, value in line.items() if key != "lr"} for line in lines.values()]
 

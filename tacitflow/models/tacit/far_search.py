@@ -15,7 +15,7 @@ from tacitflow.ops.image.warp import lands_inside, no_autocast, pixel_grid, samp
 from tacitflow.ops.reference import known_to_be_empty
 
 MOST_PLACES = 512  # in each frame
-CELLS_A_PLACE = 12  # at least
+CELLS_A_PLACE = 24  # at least
 NOISE = 0.001  # added to every squared distance of colours, which are in the frames' deviations
 BETTER, CLEARER = 0.035, 0.4  # a match's distance, at most, over that of the present flow and that of the runner-up
 NEAR, FARTHEST = 2.5, 80  # from the present flow; the matcher finds what is nearer by itself

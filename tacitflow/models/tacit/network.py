@@ -103,11 +103,8 @@ class Tacit(nn.Module):
 
     @staticmethod
     def make_parts(config: TacitConfig) -> Parts:
-        matcher, refiner, fusion = (
-            Matcher(config.size),
-            Refiner(config.fine_refiner),
-            Fusion() if config.second_hypothesis else None,
-        )
+        matcher, refiner = Matcher(config.size), Refiner(config.fine_refiner)
+        fusion = Fusion() if config.second_hypothesis else None
         return Parts(matcher, refiner, fusion, Smoother(bands=4) if config.smoother else nn.Identity())
 
     def use_preset(self, name: str) -> None:
@@ -277,7 +274,5 @@ def _standardize(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     frames -= frames.mean(dim=(2, 3), keepdim=True)
     variance = frames.norm(dim=3, keepdim=True).square().mean(dim=(1, 2), keepdim=True) / frames.shape[3]
     variance = (variance + swap(variance)) / 2
-    scale = (variance + 1e-10).rsqrt()
-    return frames * scale if frames.requires_grad else frames.mul_(scale), variance.detach() / (
-        variance.detach() + 1e-10
-    )
+    scale, contrast = (variance + 1e-10).rsqrt(), variance.detach() / (variance.detach() + 1e-10)
+    return frames * scale if frames.requires_grad else frames.mul_(scale), contrast

@@ -23,8 +23,8 @@ PRESETS = {
 # For networks with `fine_refiner`. The others keep the flow that they were released with.
 FINE_PRESETS = {
     "fast": Preset(
-        zoom=0.5, passes=(1, 1, 2), last=2, half_sweeps=30, full_sweeps=(16,), slowest=0.993, last_sweeps=24
+        zoom=0.5, passes=(1, 1, 2), last=2, half_sweeps=24, full_sweeps=(16,), slowest=0.993, last_sweeps=20
     ),
-    "default": Preset(passes=(1, 2, 3, 1), half_sweeps=48, full_sweeps=(20, 20), slowest=0.996),
+    "default": Preset(passes=(1, 2, 3, 1), last=2, half_sweeps=48, full_sweeps=(20, 20), slowest=0.996),
     "best": Preset(passes=(3, 5, 5, 4), half_sweeps=80, full_sweeps=(32, 32, 32), slowest=0.996),
 }

@@ -36,5 +36,6 @@ def sample_spline(coefficients: Tensor, points: Tensor) -> Tensor:
 
 def _three_taps(image: Tensor, side: float) -> Tensor:
     padded = F.pad(image, (1, 1, 1, 1), mode="replicate")
-    rows = padded[..., 1:-1].lerp((padded[..., :-2] + padded[..., 2:]) / 2, 2 * side)
-    return rows[..., 1:-1, :].lerp((rows[..., :-2, :] + rows[..., 2:, :]) / 2, 2 * side)
+    middle = 1 / side - 2
+    rows = (padded[..., :-2] + padded[..., 2:]).add_(padded[..., 1:-1], alpha=middle)
+    return (rows[..., :-2, :] + rows[..., 2:, :]).add_(rows[..., 1:-1, :], alpha=middle).mul_(side**2)
