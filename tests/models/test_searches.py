@@ -30,10 +30,19 @@ def test_small_fast_objects_are_found_by_the_far_search(builtin):
 
 @pytest.mark.parametrize("motion", [{"shift": 175}, {"degrees": 45}, {"degrees": -130, "shift": 20}])
 def test_a_large_shift_or_turn_is_followed_both_ways_even_out_of_view(builtin, motion):
-    first, second, truth = moved_frame(0, side=256, **motion)
+    first, second, truth = moved_frame(3, side=256, **motion)
     assert errors(builtin, [(first, second, truth)]) < 0.2
     assert np.linalg.norm(builtin(second, first, backward=True).backward - truth, axis=-1).mean() < 0.5
     assert errors(without("global_search"), [(first, second, truth)]) > 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_pattern_that_looks_the_same_upside_down_is_not_turned(builtin, seed):
+    half = panning(1, (68, 136), seed=seed)[0]
+    pattern = np.vstack([half, half[::-1, ::-1]])
+    np.testing.assert_allclose(
+        np.median(np.abs(builtin(pattern[4:-4, 4:-4], pattern[2:-6, 1:-7])), (0, 1)), (3, 2), atol=0.1
+    )
 
 
 @pytest.mark.parametrize(("level", "noise"), [(0, 0), (255, 0), (100, 0.01)])

@@ -17,6 +17,7 @@ from tacitflow.ops.control import repeated
 from tacitflow.ops.image.filters import halve, local_mean
 from tacitflow.ops.image.strips import in_strips
 from tacitflow.ops.image.warp import lands_inside, pixel_grid, sample, warp
+from tacitflow.ops.reference import known_to_be_empty
 
 MOST_CELLS = 4200  # of a thumbnail
 MOST_HALVINGS = 12  # to make one
@@ -25,6 +26,7 @@ PARTNERS = (1, 2, SEEDS, SEEDS + 1, 2 * SEEDS, 2 * SEEDS + 2)  # a seed is paire
 TOLERANCE = 1.5  # cells
 LEAST_VOTES, LEAST_SHARE = 8, 0.25  # the share is of the seeds that stay in view
 LARGE_SHIFT, LARGE_TURN = 0.3, 0.22  # of the shorter side; and in radians, or as a change of scale
+SMALL_SHIFT, CLEARLY = 6, 0.6  # in cells; and the most that the motion may cost, as a share of such a shift's cost
 FIT_SPACING = 8  # px
 
 _RINGS = [(radius, math.tau * (k + radius / 3) / 12) for radius in (1.5, 3, 4.5) for k in range(12)]
@@ -81,31 +83,45 @@ def find_alignment(images: Tensor, scale: int) -> Alignment:
     height, width = grey.shape[2:]
     halvings = sum((-height >> times) * (-width >> times) > MOST_CELLS for times in range(MOST_HALVINGS))
     grey, scale = repeated(halvings, halve, grey), scale * 2**halvings
-    starts, ends = _matches(*grey.chunk(2))
+    starts, ends, scores = _matches(*grey.chunk(2))
     motion, votes = _consensus(starts, ends)
 
     size = constant((grey.shape[3], grey.shape[2]), grey).view(1, 2, 1, 1)
     reach = LARGE_SHIFT * size.amin()
     turned = _square(motion.turn - constant((1, 0), size).view(1, 2, 1, 1)) > LARGE_TURN**2
     large = turned | (_square(motion(size / 2) - size / 2) > reach**2)
-    in_view = ((motion(starts) - size / 2).abs() < size / 2).all(1, keepdim=True).sum(2, keepdim=True)
+    in_view = ((motion(starts) - size / 2).abs() < size / 2).all(1, keepdim=True)
     slow = (~votes & (_square(ends - starts) < (reach / 2) ** 2)).sum(2, keepdim=True)  # a background that hardly moves
     count = votes.sum(2, keepdim=True)
-    used = large & (count >= LEAST_VOTES) & (count >= LEAST_SHARE * in_view) & (count >= slow)
+    used = large & (count >= LEAST_VOTES) & (count >= LEAST_SHARE * in_view.sum(2, keepdim=True)) & (count >= slow)
     used &= _square(motion.turn).log().abs() < 1.4  # it neither halves nor doubles the frame
+    if not known_to_be_empty(used):
+        used &= _beats_small_shifts(scores, starts, motion(starts), in_view)
     corner = torch.full_like(motion.shift, (scale - 1) / 2)  # the middle of a thumbnail's first cell
     turn = torch.where(used, motion.turn, 1)
     return Alignment(Similarity(turn, scale * motion.shift + corner - _times(turn, corner)), used)
 
 
-def _matches(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """A grid of seeds in the first thumbnail, and the most similar cell of the second for each: N x 2 x K x 1."""
+def _matches(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A grid of seeds in the first thumbnail, and the most similar cell of the second for each: N x 2 x K x 1.
+
+    Then each seed's similarity to every cell, as NK x 1 x h x w.
+    """
     size = constant((first.shape[3], first.shape[2]), first).view(1, 2, 1, 1)
     seeds = (pixel_grid(first.new_empty(SEEDS, SEEDS)) + 1).flatten(2)[..., None] / (SEEDS + 1) * size
     cells = pixel_grid(second).flatten(2)[..., None]
     seeds, cells = (each.expand(len(first), -1, -1, -1) for each in (seeds, cells))
-    best = (_patches(first, seeds) @ _patches(second, cells).mT).argmax(2)
-    return seeds, cells.gather(2, best[:, None, :, None].expand(-1, 2, -1, -1))
+    scores = _patches(first, seeds) @ _patches(second, cells).mT
+    best = scores.argmax(2)
+    return seeds, cells.gather(2, best[:, None, :, None].expand(-1, 2, -1, -1)), scores.view(-1, 1, *second.shape[2:])
+
+
+def _beats_small_shifts(scores: Tensor, starts: Tensor, ends: Tensor, in_view: Tensor) -> Tensor:
+    """Whether the seeds match clearly better at their ends. On a symmetric pattern, a small shift does as well."""
+    shifts = pixel_grid(starts.new_empty(2 * SMALL_SHIFT + 1, 2 * SMALL_SHIFT + 1)).flatten(2)[:, :, None] - SMALL_SHIFT
+    points = torch.cat([ends, starts + shifts], dim=3).transpose(1, 2).flatten(0, 1)[:, :, None]
+    costs = ((1 - sample(scores, points)).view(len(starts), 1, SEEDS**2, -1) * in_view).sum(2, keepdim=True)
+    return costs[..., :1] < CLEARLY * costs[..., 1:].amin(3, keepdim=True)
 
 
 def _patches(grey: Tensor, points: Tensor) -> Tensor:
