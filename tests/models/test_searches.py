@@ -28,9 +28,9 @@ def test_small_fast_objects_are_found_by_the_far_search(builtin):
     assert errors(builtin, pairs).mean() < 0.25 * errors(without("far_search"), pairs).mean()
 
 
-@pytest.mark.parametrize("motion", [{"shift": 175}, {"degrees": 45}, {"degrees": -130, "shift": 20}])
+@pytest.mark.parametrize("motion", [{"shift": 235, "side": 320}, {"degrees": 45}, {"degrees": -130, "shift": 20}])
 def test_a_large_shift_or_turn_is_followed_both_ways_even_out_of_view(builtin, motion):
-    first, second, truth = moved_frame(3, side=256, **motion)
+    first, second, truth = moved_frame(3, **{"side": 256} | motion)
     assert errors(builtin, [(first, second, truth)]) < 0.2
     assert np.linalg.norm(builtin(second, first, backward=True).backward - truth, axis=-1).mean() < 0.5
     assert errors(without("global_search"), [(first, second, truth)]) > 1

@@ -119,7 +119,7 @@ class Refiner(nn.Module):
             (flow,) = in_strips(step, [flow, constancy(own, other, flow, self.fine)[0], weights], count + 1, numbers=30)
         return flow
 
-    def _compared(self, frames: Tensor, count: int) -> Sequence[Tensor]:
+    def _compared(self, frames: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """The grey of the first `count` frames and of their others, as `constancy` takes them."""
 
         def split(both: Tensor) -> list[Tensor]:
@@ -128,7 +128,8 @@ class Refiner(nn.Module):
             own, other = spline_pair(grey) if self.fine else (grey, grey)
             return [own[:count], swap(other, count)]
 
-        return in_strips(split, [full_precision(frames)], margin=2, numbers=15)
+        ours, theirs = in_strips(split, [full_precision(frames)], margin=2, numbers=15)
+        return ours, theirs
 
 
 def _relaxed(
