@@ -27,7 +27,7 @@ def test_a_fit_comes_closer_to_the_teacher_and_to_the_truth(command, tmp_path):
     frames = panning(3, (64, 64), (1.3, 0.6))
     frames = (frames + np.random.default_rng(0).normal(0, 12, frames.shape)).clip(0, 255).astype(np.uint8)
     crop = options("data.data_aug.para_crop=[64,64]")
-    result = command("fit", write_frames(tmp_path / "clip", frames), "--steps", 20, *crop)
+    result = command("fit", write_frames(tmp_path / "clip", frames), "--steps", 40, *crop)
     folder = result.folder
     assert "The fit helped: on pairs that it trained on" in result.out
     assert [path.read_bytes() for path in labels(folder, "step").values()] == [

@@ -8,7 +8,7 @@ from tests.clips import panning
 
 
 def test_it_takes_the_hypothesis_that_fits_the_frames_from_either_side():
-    network = tacitflow.load(device="cpu").module.network
+    network = tacitflow.load("builtin-2", device="cpu").module.network
     frames = torch.tensor(panning(2, (40, 56), (3, 0))).permute(0, 3, 1, 2).float()
     frames = (frames - frames.mean()) / frames.std()
     with torch.no_grad():
@@ -20,7 +20,7 @@ def test_it_takes_the_hypothesis_that_fits_the_frames_from_either_side():
 
 
 def test_a_faint_sky_is_not_dragged_along_by_a_fast_wing(real_data):
-    training, estimate = real_data / "sintel/training", tacitflow.load(device="cpu")
+    training, estimate = real_data / "sintel/training", tacitflow.load("builtin-2", device="cpu")
     frames = [cv2.imread(str(training / f"final/temple_3/frame_00{n}.png"), cv2.IMREAD_COLOR_RGB) for n in (22, 23)]
     truth, fused = cv2.readOpticalFlow(str(training / "flow/temple_3/frame_0022.flo")), estimate(*frames)
     estimate.module.network.judge = None

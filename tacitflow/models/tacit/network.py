@@ -176,6 +176,10 @@ class Tacit(nn.Module):
         estimates: list[Tensor] = []
 
         def searched(flows: tuple[Tensor, Tensor], count: int) -> tuple[Tensor, Tensor]:
+            if preset.last > 1 and count == batch:  # each way keeps to its own older opposite, as it does alone
+                ways = zip((pyramid[0], swap(pyramid[0])), *(each.chunk(2) for each in flows), strict=True)
+                there, back = (far_search(images, torch.cat(own)).chunk(2) for images, *own in ways)
+                return torch.cat([there[0], back[0]]), torch.cat([there[1], back[1]])
             flow = far_search(pyramid[0], flows[0] if len(flows[0]) == batch else torch.cat(flows))
             return flow, swap(flow, count)
 

@@ -47,13 +47,14 @@ class Refiner(nn.Module):
     def forward(self, pyramid: list[Tensor], flow: Tensor, state: Tensor, preset: Preset) -> list[Tensor]:
         """The flow at full size, and twice at half size. `pyramid` has both frames; `flow` may go one way only.
 
-        To free memory, the frames at full size in `pyramid` are replaced by the grey of those that have a flow.
+        Without gradients, it frees memory: `pyramid[0]` becomes the grey of the frames that have a flow.
         """
         count, half = len(flow), pyramid[1]
         flow = 2 * double(flow, half.shape[-2:])
         textures, strength, others = in_strips(partial(self._textures, count), pyramid[:2], margin=1, numbers=40)
         greys = self._compared(pyramid[0], count)
-        pyramid[0] = greys[0]
+        if not torch.is_grad_enabled():  # activation checkpointing calls this again, with the same list
+            pyramid[0] = greys[0]
         tests = match_along(textures.detach(), others, flow, self.CANDIDATES)
         del others
         given = [flow, state, half[:count], textures, strength, tests]
