@@ -3,7 +3,7 @@
 Frames are 1 x 3 x H x W. `docs/methods.md` gives the reason for each view and each term.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -33,7 +33,7 @@ SMOOTH = 0.02  # px of roughness that count as none
 REGION = 15  # px; costs are averaged twice over a square of this side
 
 
-def flow_over_views(run: PairFlow, first: Tensor, second: Tensor, others: Sequence[Tensor] = ()) -> Tensor:
+def flow_over_views(run: PairFlow, first: Tensor, second: Tensor, student: Tensor | None = None) -> Tensor:
     """The flow that fits the frames best, region by region, among those of three views and a student's, if any."""
     plain = run(first, second)
     large = enlarged(flipped(run, DOWN), ZOOM)(first, second)
@@ -42,10 +42,12 @@ def flow_over_views(run: PairFlow, first: Tensor, second: Tensor, others: Sequen
         flows.append(aligned(enlarged(flipped(run, ACROSS), ALIGNED_ZOOM), homography)(first, second))
         near = _length(flows[-1] - plain) <= NEAR + NEAR_SHARE * _length(plain)
         handicaps.append(torch.where(near, 0, torch.inf))
-    candidates, costs = torch.cat([*flows, *others]), torch.cat(handicaps + handicaps[:1] * len(others))
-    if others:  # where the frames say little, the student's flow is not overruled by one that lies far from it
-        costs = costs + STRAYING * _around(_length(candidates - others[0]).nan_to_num(0, 0))
-    return choose_by_evidence(candidates, first, second, costs)
+    if student is None:
+        return choose_by_evidence(torch.cat(flows), first, second, torch.cat(handicaps))
+    # Where the frames say little, the student's flow is not overruled by one that lies far from it.
+    candidates = torch.cat([*flows, student])
+    straying = STRAYING * _around(_length(candidates - student).nan_to_num(0, 0))
+    return choose_by_evidence(candidates, first, second, torch.cat([*handicaps, handicaps[0]]) + straying)
 
 
 def choose_by_evidence(flows: Tensor, first: Tensor, second: Tensor, handicaps: Tensor | float = 0) -> Tensor:

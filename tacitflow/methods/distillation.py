@@ -39,9 +39,7 @@ ANSWER_WEIGHT = 2.0
 
 class DistillationConfig(MethodConfig):
     weight: Weight = 1.0
-    teacher: str | None = (
-        None  # weights whose views are taken, in place of the model's; its own flow is one more candidate
-    )
+    teacher: str | None = None  # weights whose views are taken, in place of the model's own
     samples_per_label: PositiveInt = 50
     time_share: Annotated[float, Field(gt=0, le=0.9)] = 0.3  # of train.minutes, at most, for labelling
 
@@ -85,9 +83,9 @@ class Distillation(Method):
         @torch.no_grad()
         def label(pair: Pair) -> np.ndarray:
             frames = pair.frames()
-            own = [one_way(on_pair(flows_of.estimator, pairs, pair, frames), *frames)]
-            first, second = on_device(*_completed(teacher, frames))
-            flow = to_array(flow_over_views(teacher.module, first, second, on_device(*own))[0])
+            own = one_way(on_pair(flows_of.estimator, pairs, pair, frames), *frames)
+            first, second, student = on_device(*_completed(teacher, frames), own)
+            flow = to_array(flow_over_views(teacher.module, first, second, student)[0])
             flow = blurred(flow, best_blur(teacher.module, first, second))
             return extrapolated(np.where(has_data(frames[0])[..., None] & has_data(frames[1]).any(), flow, np.nan))
 
