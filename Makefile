@@ -47,7 +47,7 @@ quick-pytest: .venv/.installed-dev
 oldest newest: | $(BIN)/pip
 	@$(BIN)/python .ci/versions.py $@
 
-# The kernels' tests with other compilers. docs/performance.md names the packages that they need.
+# The kernels' tests with other compilers. docs/kernels.md names the packages that they need.
 aarch64: .venv/.installed-dev
 	TESTS_AARCH64=1 $(BIN)/pytest tests/ops/test_cpu_kernels.py -k aarch64
 
