@@ -21,7 +21,7 @@ endif
 .PHONY: $(BIN)/pip
 endif
 
-.PHONY: install demo test check lint pytest quick-pytest browser oldest newest aarch64 clang
+.PHONY: install demo test check lint pytest quick-pytest browser oldest newest aarch64 clang wheel test-wheel
 
 install: .venv/.installed
 
@@ -54,6 +54,13 @@ aarch64: .venv/.installed-dev
 clang: .venv/.installed-dev
 	CC=clang $(BIN)/pytest tests/ops/test_cpu_kernels.py
 
+# A wheel with prebuilt kernels, in dist/, and the tests that are too slow for every run.
+wheel: .venv/.installed-wheel
+	$(BIN)/python scripts/build_wheel.py
+
+test-wheel: .venv/.installed-dev .venv/.installed-wheel
+	TESTS_WHEEL=1 $(BIN)/pytest tests/ops/test_prebuilt.py
+
 # The report's tests drive Chromium.
 browser:
 	@command -v chromium || command -v google-chrome \
@@ -74,4 +81,8 @@ $(BIN)/pip:
 
 .venv/.installed-dev: .venv/.installed
 	$(PIP) --editable '.[dev]'
+	touch $@
+
+.venv/.installed-wheel: .venv/.installed
+	$(PIP) hatchling ziglang
 	touch $@

@@ -4,6 +4,7 @@ import torch
 
 from tacitflow.ops import gpu
 from tacitflow.ops.cpu.build import ask, library
+from tacitflow.ops.cpu.prebuilt import Prebuilt
 from tacitflow.ops.distances.census import census_distance
 from tacitflow.ops.matching.correlation import correlation
 
@@ -17,7 +18,9 @@ def prepare_kernels(device: torch.device) -> str:
         if names := [name for name, passed in gpu.passed.items() if passed]:
             return f"Triton kernels for {' and '.join(names)}"
     elif device.type == "cpu":
-        if isinstance(reason := library(), str):
-            return f"torch's operations, without the C kernels ({reason})"
+        if isinstance(found := library(), str):
+            return f"torch's operations, without the C kernels ({found})"
+        if isinstance(found, Prebuilt):
+            return f"C kernels, prebuilt for {found.target}"
         return "C kernels" if ask("has_threads") else "C kernels, on one thread (the compiler has no OpenMP that fits)"
     return "torch's operations"

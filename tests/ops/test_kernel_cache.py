@@ -49,7 +49,7 @@ def test_the_kernels_run_on_torchs_openmp_and_link_to_none(source):
 
 
 def test_outside_linux_there_is_never_a_second_openmp(source, monkeypatch):
-    monkeypatch.setattr(compiler, "_share_torchs_openmp", lambda entry: False)
+    monkeypatch.setattr(compiler, "share_torchs_openmp", lambda is_clang: False)
     monkeypatch.setattr(compiler.sys, "platform", "darwin")
     shutil.copy(Path(compiler.__file__).with_name("threads.c"), source)
     assert ctypes.CDLL(str(compiler.built(["cc", "-fPIC"]))).has_threads() == 0

@@ -1,20 +1,19 @@
-"""The C kernels, built when they are first needed and called through ctypes, and the tensors that they fill."""
+"""The C kernels, loaded when they are first needed and called through ctypes, and the tensors that they fill."""
 
 import ctypes
 import math
 import os
 import shlex
-import subprocess
-import sys
-from functools import cache
-from itertools import takewhile
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tacitflow.ops.cpu.compiler import FLAGS, NATIVE, built
+from tacitflow.ops.cpu.compiler import for_this_cpu
+from tacitflow.ops.cpu.prebuilt import from_the_wheel
 
 WIDEST_VECTOR = 16  # floats
 LARGE = 1 << 18  # floats
@@ -25,19 +24,17 @@ _NUMBERS: dict[type, Any] = {int: ctypes.c_long, bool: ctypes.c_long, float: cty
 
 @cache
 def library() -> ctypes.CDLL | str:
-    """The kernels, or why there are none."""
-    if sys.platform == "win32":
-        return "they are not built on Windows"
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    program = list(takewhile(lambda word: not word.startswith("-"), compiler))  # its flags come last, and win
-    try:
-        if sys.platform == "darwin" and compiler == ["cc"]:  # without Apple's tools, cc would open a dialog
-            subprocess.run(["xcode-select", "--print-path"], capture_output=True, check=True)
-        return ctypes.CDLL(str(built([*program, *FLAGS, *NATIVE, *compiler[len(program) :]])))
-    except subprocess.CalledProcessError:
-        return f"{compiler[0]} could not build them; they need GCC 12 or Clang"
-    except OSError as error:
-        return f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    """The kernels, or why there are none. A wheel's own come first, unless CC names a compiler."""
+    if os.environ.get("TACITFLOW_NO_C_KERNELS"):
+        return "TACITFLOW_NO_C_KERNELS is set"
+    named = shlex.split(os.environ.get("CC", ""))
+    sources: list[Callable[[], ctypes.CDLL | str]] = [from_the_wheel, partial(for_this_cpu, named or ["cc"])]
+    reasons = []
+    for source in reversed(sources) if named else sources:
+        if not isinstance(found := source(), str):
+            return found
+        reasons.append(found)
+    return "; ".join(filter(None, reasons))
 
 
 def ask(name: str, *numbers: int) -> int:

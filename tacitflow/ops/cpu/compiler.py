@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,25 +32,50 @@ class Threads(NamedTuple):
 
 ONE_THREAD = Threads(("-fopenmp-simd",))
 OWN_OPENMP = Threads(("-fopenmp",), ("-fopenmp",))
+GCC_ON_TORCHS = Threads(("-fopenmp",))
+CLANG_ON_TORCHS = Threads(("-Xclang", "-fopenmp"))  # Apple's Clang takes the flag only in this way
+
+
+def for_this_cpu(compiler: list[str]) -> ctypes.CDLL | str:
+    """The kernels from that compiler, or why there are none."""
+    if sys.platform == "win32":
+        return "they are not compiled on Windows"
+    program = list(takewhile(lambda word: not word.startswith("-"), compiler))  # its flags come last, and win
+    try:
+        if sys.platform == "darwin" and compiler == ["cc"]:  # without Apple's tools, cc would open a dialog
+            _call("xcode-select", "--print-path")
+        return ctypes.CDLL(str(built([*program, *FLAGS, *NATIVE, *compiler[len(program) :]])))
+    except subprocess.CalledProcessError:
+        return f"{compiler[0]} could not build them; they need GCC 12 or Clang"
+    except OSError as error:
+        return f"{error.filename}: {error.strerror}" if error.filename else str(error)
 
 
 def built(command: list[str], threads: Threads | None = None) -> Path:
-    """The library in the cache. It is named after the source and the compiler's macros, which tell the CPU's features.
-
-    Its checksum follows, because loading a damaged library would end the process.
-    """
+    """The library in the cache, named after the source and the compiler's macros, which tell the CPU's features."""
     macros = _call(*command, "-E", "-dM", "-xc", os.devnull)
     threads = threads or _threads(command, b"__clang__" in macros)
-    texts = [path.read_bytes() for path in sorted(FOLDER.glob("*.[ch]"))]
-    name = _digest(b"".join([shlex.join([*command, *threads.compiling, *threads.linking]).encode(), macros, *texts]))
+    name = _digest(shlex.join([*command, *threads.compiling, *threads.linking, source_digest()]).encode() + macros)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tacitflow", "kernels")
-    for path in cache.glob(f"{name}-*.so"):
-        if path.stem == f"{name}-{_digest(path.read_bytes())}":
-            return path
+    if path := intact(cache, name):
+        return path
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache) as folder:
         made = _compile(command, threads, Path(folder), b"__APPLE__" in macros)
-        return made.replace(cache / f"{name}-{_digest(made.read_bytes())}.so")
+        return made.replace(cache / with_checksum(name, made))
+
+
+def source_digest() -> str:
+    return _digest(b"".join(path.read_bytes() for path in sorted(FOLDER.glob("*.[ch]"))))
+
+
+def with_checksum(name: str, library: Path) -> str:
+    """The name of a library's file ends in its checksum, because loading a damaged one would end the process."""
+    return f"{name}-{_digest(library.read_bytes())}.so"
+
+
+def intact(folder: Path, name: str) -> Path | None:
+    return next((path for path in folder.glob(f"{name}-*.so") if path.name == with_checksum(name, path)), None)
 
 
 def _compile(command: list[str], threads: Threads, folder: Path, for_apple: bool) -> Path:
@@ -64,10 +90,10 @@ def _compile(command: list[str], threads: Threads, folder: Path, for_apple: bool
 def _threads(command: list[str], is_clang: bool) -> Threads:
     """With torch's OpenMP, the kernels link to none, and find it when they are loaded.
 
-    GCC's code runs on any OpenMP, and Clang's only on LLVM's or Intel's. Apple's Clang takes the flag only by -Xclang.
+    GCC's code runs on any OpenMP, and Clang's only on LLVM's or Intel's.
     """
-    if _share_torchs_openmp("__kmpc_fork_call" if is_clang else "GOMP_parallel"):
-        return Threads(("-Xclang", "-fopenmp") if is_clang else ("-fopenmp",))
+    if share_torchs_openmp(is_clang):
+        return CLANG_ON_TORCHS if is_clang else GCC_ON_TORCHS
     if sys.platform != "linux":  # elsewhere a second OpenMP beside torch's can end the process
         return ONE_THREAD
     try:
@@ -80,8 +106,9 @@ def _threads(command: list[str], is_clang: bool) -> Threads:
     return OWN_OPENMP
 
 
-def _share_torchs_openmp(entry: str) -> bool:
-    """Show it to the libraries that are loaded later, and tell whether they will find that function in it."""
+def share_torchs_openmp(is_clang: bool) -> bool:
+    """Show it to the libraries that are loaded later, and tell whether that compiler's code will run on it."""
+    entry = "__kmpc_fork_call" if is_clang else "GOMP_parallel"
     path = Path(torch.__file__).parent / "lib" / f"libtorch_cpu.{'dylib' if sys.platform == 'darwin' else 'so'}"
     try:
         torchs, place = ctypes.CDLL(str(path)), (ctypes.c_char_p * 4)()  # a Dl_info, which opens with the file's name
