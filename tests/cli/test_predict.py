@@ -160,7 +160,7 @@ def test_results_go_to_a_bucket(command, frames, bucket, s3_server):
         ("frames -o out -f flow", "'flow' is not one of"),
         ("frames -o out --stride 4", "needs 5 frames"),
         ("frames -o out --mask small.png", "small.png is 20 x 30"),
-        ("frames -o out --pixel-size 2mm", "tiff and csv"),
+        ("frames -o out --pixel-size 2mm", "tiff, csv, nc, vectors"),
         ("frames -o out --pixel-size 0,5um", "such as 0.65um"),
         ("frames -o out.csv --frame-interval 3weeks", "such as 200us"),
         ("frames -o out.csv --calibrated", "holds no pixel size and no frame interval"),

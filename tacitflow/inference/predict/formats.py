@@ -88,7 +88,7 @@ def _check_flags(kinds: Sequence[type[Output]], options: Options) -> None:
     scaled = tables or drawn or arrows or bool({SideBySide, Aligned} & set(kinds))
     if options.has_scales and not scaled:
         raise InputError(
-            "Only the formats tiff and csv, nc, vectors, video, arrows and aligned carry physical units; "
+            "Only the formats tiff, csv, nc, vectors, video, arrows and aligned carry physical units; "
             "add one of them to --format."
         )
     for flag, given, heeded, formats in (

@@ -98,7 +98,8 @@ def mention_scales(clips: Sequence[Clip], options: Options, measured: bool) -> N
         and (uneven := next((clip for clip in clips if _rate_varies(clip)), None))
     ):
         log.warning(
-            "The frame rate of %s varies, and these formats hold displacements; tiff and csv hold speeds.", uneven.url
+            "The frame rate of %s varies, and these formats hold displacements; tiff, csv, nc and vectors hold speeds.",
+            uneven.url,
         )
     for clip in () if options.calibrated else clips:
         own, unused = clip.calibration, []
@@ -108,7 +109,7 @@ def mention_scales(clips: Sequence[Clip], options: Options, measured: bool) -> N
         if (interval := _own_interval(clip)) and not options.interval and clip.seconds(0) is None:
             unused.append(f"a frame interval of {show_time(interval)}")
         if unused:
-            use = f"{'them' if unused[1:] else 'it'}{'' if measured else ' in tiff and csv'}"
+            use = f"{'them' if unused[1:] else 'it'}{'' if measured else ' in tiff, csv, nc or vectors'}"
             log.info("%s has %s; add --calibrated to use %s.", clip.url, " and ".join(unused), use)
             return
 

@@ -49,10 +49,10 @@ def measure(command, monkeypatch, tmp_path):
     def flows(_, first, second, **__):
         return [np.full((16, 16, 2), (200, 100), np.float32) * (second - first)[0, 0, 0]]
 
-    def run(clip, *flags):
+    def run(clip, *flags, formats="csv,tiff"):
         (tmp_path / clip.url).touch()
         monkeypatch.setattr("tacitflow.cli.predict.footage_from", lambda *_, **__: Footage([clip], Account("Paired ")))
-        return command("predict", clip.url, "-o", "out", "-f", "csv,tiff", "--overwrite", *flags)
+        return command("predict", clip.url, "-o", "out", "-f", formats, "--overwrite", *flags)
 
     monkeypatch.setattr("tacitflow.inference.estimator.FlowEstimator._flows", flows)
     return run
@@ -131,3 +131,9 @@ def test_an_imagej_stack_gives_micrometres_a_second(command, tmp_path):
     tifffile.imwrite(tmp_path / "cells.tif", frames, imagej=True, resolution=(1 / 0.65,) * 2, metadata=described)
     (row,) = rows_of(command("predict", "cells.tif", "-o", "speed.csv", "--calibrated").folder)
     assert float(row["median_speed_um_per_s"]) == pytest.approx(0.0433, rel=0.03)
+
+
+def test_formats_without_speeds_point_to_all_that_have_them(measure):
+    assert "in tiff, csv, nc or vectors" in measure(Clocks(calibration=STACK), formats="flo").out
+    result = measure(Clocks(SLOWING), formats="flo")
+    assert "tiff, csv, nc and vectors hold speeds" in result.out + result.err
