@@ -26,6 +26,7 @@ from tacitflow.losses.occlusion import stays_in_view
 from tacitflow.models.network import Flows
 from tacitflow.models.tacit import PRESETS, Tacit
 from tacitflow.models.weights import BUILT_IN, Weights, read_weights
+from tacitflow.ops import cpu
 from tacitflow.ops.control import known
 from tacitflow.ops.image.segments import resize_ids
 from tacitflow.ops.image.warp import resize_flow
@@ -181,7 +182,8 @@ class FlowEstimator:
         self, first: np.ndarray, second: np.ndarray, both_ways: bool, uncertainty: bool = False
     ) -> list[np.ndarray]:
         own_size, size, segments = first.shape[:2], self.module.size or first.shape[:2], None
-        inputs = [_as_input(resize_frame(frame, size)).to(self._device) for frame in (first, second)]
+        by_kernels = isinstance(self.module.network, Tacit) and cpu.takes(torch.empty(1, device=self._device))
+        inputs = [_as_input(resize_frame(frame, size), by_kernels).to(self._device) for frame in (first, second)]
         if self._segments:
             ids = [numbered(each) for each in self._given]
             segments = torch.from_numpy(np.stack(ids))[None].long().to(self._device)
@@ -201,9 +203,9 @@ class FlowEstimator:
         return results
 
 
-def _as_input(frame: np.ndarray) -> Tensor:
-    """Networks read planes faster, but a large frame is not worth a copy."""
-    if frame.size > MOST_COPIED and frame.flags.carray:
+def _as_input(frame: np.ndarray, as_it_lies: bool) -> Tensor:
+    """Torch's operations read planes faster, but a large frame is not worth a copy."""
+    if (as_it_lies or frame.size > MOST_COPIED) and frame.flags.carray:
         return torch.from_numpy(frame)[None].permute(0, 3, 1, 2)
     return to_tensor(frame)[None]
 

@@ -1,6 +1,6 @@
 """The switch between the fast paths and their reference implementations."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -64,7 +64,19 @@ def piece_by_piece(*tensors: Tensor) -> bool:
 
 def known_to_be_empty(mask: Tensor) -> bool:
     """Whether work that applies only within the mask may be skipped. Only a CPU looks, and a graph never does."""
-    return mask.is_cpu and not (_batched or is_traced() or mask.any())
+    return _may_look(mask) and not mask.any()
+
+
+def rows_in_use(mask: Tensor) -> Callable[[Tensor], Tensor]:
+    """For the same work: it drops those rows of N x C x H x W tensors in which the mask is known to be empty."""
+    if not _may_look(mask):
+        return lambda image: image
+    rows = mask.any(dim=(0, 1, 3)).nonzero()[:, 0]
+    return lambda image: image.index_select(2, rows)
+
+
+def _may_look(mask: Tensor) -> bool:
+    return mask.is_cpu and not (_batched or is_traced())
 
 
 @contextmanager

@@ -15,14 +15,26 @@ from tacitflow.config.augmentation import AppearanceConfig
 from tacitflow.ops.cpu.build import library
 from tacitflow.ops.distances.census import census_distance
 from tacitflow.ops.image.filters import box_mean, double, filter_and_halve, halve, local_mean
-from tacitflow.ops.image.layout import channels_last
+from tacitflow.ops.image.layout import channels_last, shuffle_pixels
+from tacitflow.ops.image.spline import spline_pair
+from tacitflow.ops.image.standardize import standardize
 from tacitflow.ops.image.upsample import convex_upsample
 from tacitflow.ops.image.warp import sample
 from tacitflow.ops.layers.activations import saturate, squash
 from tacitflow.ops.layers.convolution import Conv, Residual, mix_channels
-from tacitflow.ops.layers.vectors import best_channel, soft_argmax, unit
-from tacitflow.ops.matching.candidates import Candidate, along_axes, along_diagonals, carried_on, choose, match_along
+from tacitflow.ops.layers.vectors import soft_argmax, unit, unit_of_sum
+from tacitflow.ops.matching.candidates import (
+    Candidate,
+    along_axes,
+    along_diagonals,
+    carried_on,
+    choose,
+    match_along,
+    with_tests,
+)
+from tacitflow.ops.matching.clues import Evidence, clues, roughness, seen_along
 from tacitflow.ops.matching.correlation import correlation
+from tacitflow.ops.matching.search import near_search, wide_search
 from tacitflow.ops.reference import reference_ops
 from tacitflow.ops.variational.constancy import constancy
 from tacitflow.ops.variational.relax import chebyshev, differences, variational_step
@@ -181,6 +193,7 @@ def test_filters(kernels):
         assert_agrees(partial(box_mean, side=side), [image], "BoxMean")
         assert_same_values(partial(local_mean, side=side), image)
         assert_same_values(halve, frames)
+        assert_same_values(lambda each: torch.cat(spline_pair(each), dim=1), frames)
         assert_agrees(partial(double, size=[2 * side - seed % 2 for side in image.shape[2:]]), [image], "Double")
         bank = torch.randn(1 + 3 * seed, frames.shape[1], 6, 6)
         assert_agrees(lambda bank, frames=frames: filter_and_halve(frames.to(bank.dtype), bank), [bank], "Filter")
@@ -202,8 +215,41 @@ def test_unit_vectors_and_soft_argmax(kernels):
         vectors, scores = images(seed, 1 + 5 * seed, (3 + 2 * (seed % 3)) ** 2)
         assert_agrees(lambda each: torch.cat(unit(each, 0.3), dim=1), [vectors], "Unit")
         assert_agrees(lambda each: torch.cat(soft_argmax(each, 2), dim=1), [scores], "Peak")
-        tied = (2 * scores).round() - 9
-        assert_same_values(lambda each: torch.cat(best_channel(each), dim=1), tied)
+        assert_same_values(partial(unit_of_sum, floor=0.3), vectors, vectors.flip(3))
+        assert_same_values(lambda one, two, factor: unit_of_sum(one, two, 0.1, factor), *images(seed, 16, 16, 1))
+
+
+def test_searches(kernels):
+    for seed in SEEDS:
+        ours, theirs, near_best = images(seed, 16, 16, 1, most=(24, 12, 130)[seed % 3])
+        for place in range(3):
+            assert_same_values(lambda *given, place=place: near_search(*given)[place], ours, theirs)
+        assert_same_values(lambda *given: torch.cat(wide_search(*given), dim=1), ours, theirs, near_best)
+    ours = torch.randn(1, 16, 55, 171)  # several tiles each way
+    assert_same_values(lambda *given: torch.cat(near_search(*given), dim=1), ours, ours.roll(2, 3))
+    leap = wide_search(ours, ours.roll((-5, 7), (2, 3)), ours[:, :1])[0][0, :, 8:, :-8]
+    assert leap.flatten(1).unique(dim=1).tolist() == [[7], [-5]]
+
+
+def test_clues(kernels):
+    for seed in SEEDS:
+        flow, colour, opposite = images(seed, 2, 3, 2, most=40)
+        image = torch.randn(len(flow), 3, *(2 * side - seed % 2 for side in flow.shape[2:]))
+        for place in range(4):
+            assert_same_values(lambda *given, place=place: seen_along(*given)[place], 3 * flow, image, colour, opposite)
+        assert_same_values(roughness, 3 * flow)
+        evidence = images(seed, 2, 2, 2, 5, 4, 2, 1, 3, 4, 1, most=40)
+        evidence[5] = evidence[5] * 10.0 ** (seed - 3)
+        assert_same_values(lambda *given: clues(Evidence(*given)), *evidence)
+
+
+def test_standardized_frames(kernels):
+    for seed in SEEDS:
+        first, second = (1 + 10.0 ** -(seed % 3) * each for each in images(seed, 3, 3, least=2, most=70))
+        first[0, :, 0, 0] = 0
+        second[1:] = first[1:] = 0.3
+        for place in range(2):
+            assert_same_values(lambda *pair, place=place: standardize(*pair)[place], first, second)
 
 
 def test_chains_of_operations_on_each_element(kernels):
@@ -211,6 +257,8 @@ def test_chains_of_operations_on_each_element(kernels):
         image, rgb = images(seed, 1 + 7 * seed, 3)
         assert_same_values(squash, 5 * image)
         assert_same_values(partial(saturate, bound=1.5), image.mul_(4**seed))
+        (fours,) = images(seed, 4 + 4 * seed, most=40)
+        assert_same_values(partial(shuffle_pixels, size=[2 * side - seed % 2 for side in fours.shape[2:]]), fours)
         assert torch.equal(channels_last(rgb.contiguous()), rgb)
         assert channels_last(rgb.contiguous()).is_contiguous(memory_format=torch.channels_last)
 
@@ -224,6 +272,8 @@ def test_candidates_are_matched_and_chosen(kernels):
             return match_along(own, other, flow.to(own.dtype), CANDIDATES)
 
         assert_agrees(matched, [own, other], "Probe")
+        assert_agrees(partial(matched, flow=seed - 2.3 + 0.2 * flow), [own, other], "Probe")  # most offers lead nearby
+        assert_same_values(partial(with_tests, gain=4), logits, 9 * trust, logits.flip(1))
         assert_agrees(partial(choose, candidates=CANDIDATES), [flow, logits, trust, look / 2], "Choose")
 
 
@@ -239,6 +289,9 @@ def test_variational_step(kernels):
         grey, other, flow = images(seed, 1, 1, 2, most=40)
         assert_same_values(differences, given[0])
         assert_same_values(lambda *given: torch.cat(constancy(*given), dim=1), grey, other, 2 * flow)
+    grey, other, flow = images(0, 1, 1, 2, least=60, most=70)  # with vectors that stay clear of the border
+    for spline in (False, True):
+        assert_same_values(lambda *given, spline=spline: torch.cat(constancy(*given, spline), 1), grey, other, flow)
 
 
 @pytest.mark.parametrize("size", [(90, 16), (53, 47), (1, 9), (9, 1)])

@@ -11,6 +11,7 @@ from torch import Tensor
 from tacitflow.ops.image.filters import local_mean
 from tacitflow.ops.image.layout import swap
 from tacitflow.ops.image.warp import warp
+from tacitflow.ops.reference import known_to_be_empty
 
 SIDE = 5  # cells that must be blank around one of the backdrop
 QUIETEST, NOISIEST = 0.02, 0.4  # of the frames' deviation: the least and the most that counts as noise
@@ -26,6 +27,9 @@ def backdrop(images: Tensor, flow: Tensor) -> Tensor:
     for _ in range(4):  # toward the commonest colour
         weights = 1 / ((rim - colour).square().sum(1, keepdim=True) + QUIETEST**2)
         colour = (rim * weights).sum(2, keepdim=True) / weights.sum(2, keepdim=True)
+    plain = (rim - colour).abs().amax(1) < NOISIEST
+    if known_to_be_empty(plain.to(flow.dtype).mean(1) > LEAST_RIM):
+        return torch.zeros_like(flow[:, :1])
     rest = images - colour[..., None]
     busy = rest.abs().amax(1, keepdim=True)
     busy = torch.maximum(busy, swap(busy))[: len(flow)]

@@ -12,7 +12,7 @@ from tacitflow.ops.constants import constant
 from tacitflow.ops.image.filters import local_mean
 from tacitflow.ops.image.layout import swap
 from tacitflow.ops.image.warp import lands_inside, no_autocast, pixel_grid, sample
-from tacitflow.ops.reference import known_to_be_empty
+from tacitflow.ops.reference import known_to_be_empty, rows_in_use
 
 MOST_PLACES = 512  # in each frame
 CELLS_A_PLACE = 24  # at least
@@ -41,7 +41,7 @@ def far_search(images: Tensor, flows: Tensor) -> Tensor:
         other, colours = swap(own), _at(own, grid.expand_as(flows))
         costs = _distance(colours, _at(other, grid + flows)) * lands_inside(flows)
         starts = _worst_places(costs)
-        motions, sound = _matches(own, other, starts, sample(flows, starts))
+        starts, motions, sound = _matches(own, other, starts, sample(flows, starts))
         return flows if known_to_be_empty(sound) else _offered(other, colours, flows, costs, starts, motions, sound)
 
 
@@ -53,34 +53,33 @@ def _worst_places(costs: Tensor) -> Tensor:
     return torch.stack([places % width, places // width], dim=1)[..., None].to(costs.dtype)
 
 
-def _matches(own: Tensor, other: Tensor, starts: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-    """Each start's motion to its best match among the other frame's places, and whether that match is sound."""
-    patches, ends = _patches(own, starts), _around(swap(starts), PHASES)
+def _matches(own: Tensor, other: Tensor, starts: Tensor, present: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Starts, each one's motion to its best match among the other frame's places, and whether that match is sound."""
+    patches, places = _patches(own, starts), swap(starts)
+    ends = _around(places, PHASES)
     theirs = _patches(other, ends.mT.flatten(2)[..., None])
     distances = torch.baddbmm(theirs.square().sum(2)[:, None], patches, theirs.mT, alpha=-2)
     distances = distances.unflatten(2, (len(PHASES[0]), -1))
     by_place = distances.amin(2)
-    place = by_place.argmin(2)
+    place = by_place.min(2)[1]
     phase = distances.gather(3, place[:, :, None, None].expand(-1, -1, len(PHASES[0]), -1)).argmin(2)
     best = ends.gather(2, place[:, None, :, None].expand(-1, 2, -1, len(PHASES[0])))
     best = best.gather(3, phase[:, None].expand(-1, 2, -1, -1))
 
-    (x, y), (best_x, best_y) = swap(starts).mT.unbind(1), best.unbind(1)
-    beside = torch.maximum((x - best_x).abs(), (y - best_y).abs()) < 2
-    runner_up = by_place.masked_fill(beside, torch.inf).amin(2) + patches.square().sum(2)
-
     tried = torch.cat([_around(best, NUDGES), starts + present], dim=3)
     found = _patches(other, tried.flatten(2)[..., None]).unflatten(1, (-1, tried.shape[3]))
-    costs = (found - patches[:, :, None]).square().sum(3) / len(PATCH[0]) + NOISE
-    cost, nudge = costs[..., :-1].min(2)
-    motions = tried.gather(3, nudge[:, None, :, None].expand(-1, 2, -1, -1)) - starts
-    clear = (cost < BETTER * costs[..., -1]) & (cost < CLEARER * runner_up / len(PATCH[0]))
+    costs = (found - patches[:, :, None]).square().sum(3)[:, None] / len(PATCH[0]) + NOISE
+    cost, nudge = costs[..., :-1].min(3, keepdim=True)
+    motions = tried.gather(3, nudge.expand(-1, 2, -1, -1)) - starts
     news = _distance(motions, present)
-    sound = clear[:, None, :, None] & (news > NEAR**2) & (news < FARTHEST**2)
-    if known_to_be_empty(sound):
-        return motions, sound
-    alike = (_distance(motions, motions.mT) < ALIKE**2) & (_distance(starts, starts.mT) < AROUND**2)
-    return motions, sound & (alike.sum(3, keepdim=True) >= WITNESSES)
+    sound = (cost < BETTER * costs[..., -1:]) & (news > NEAR**2) & (news < FARTHEST**2)
+
+    kept = rows_in_use(sound)
+    beside = (places.mT - kept(best)).abs().amax(1, keepdim=True) < 2
+    runner_up = kept(by_place[:, None]).masked_fill(beside, torch.inf).amin(3, keepdim=True)
+    clear = kept(cost) < CLEARER * (runner_up + kept(patches[:, None]).square().sum(3, keepdim=True)) / len(PATCH[0])
+    alike = (_distance(kept(motions), motions.mT) < ALIKE**2) & (_distance(kept(starts), starts.mT) < AROUND**2)
+    return kept(starts), kept(motions), kept(sound) & clear & (alike.sum(3, keepdim=True) >= WITNESSES)
 
 
 def _offered(

@@ -3,17 +3,14 @@
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, FilterBank, Level, squash
-from tacitflow.ops.image.filters import box_mean, double, local_mean
+from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, FilterBank, Level
 from tacitflow.ops.image.layout import leading, swap
 from tacitflow.ops.image.strips import in_strips
-from tacitflow.ops.image.warp import lands_inside, pixel_grid, sample, warp
 from tacitflow.ops.layers.activations import saturate
 from tacitflow.ops.layers.convolution import Conv, Pointwise
-from tacitflow.ops.layers.vectors import best_channel, soft_argmax, unit
+from tacitflow.ops.layers.vectors import unit, unit_of_sum
 from tacitflow.ops.matching.candidates import (
     Candidate,
     along_axes,
@@ -22,12 +19,13 @@ from tacitflow.ops.matching.candidates import (
     choose,
     match_along,
     reach,
+    with_tests,
 )
-from tacitflow.ops.matching.correlation import correlation
+from tacitflow.ops.matching.clues import Evidence, clues, roughness, seen_along
+from tacitflow.ops.matching.search import WIDE_RADIUS, near_search, wide_search
 
 DECODERS = {"small": (32, (1, 2, 4)), "medium": (64, (1, 2, 4, 1)), "large": (96, (1, 2, 4, 8, 2, 1))}
 FAINT = 0.01  # of the frames' deviation; weaker texture is not raised to full strength
-WIDE_RADIUS = 7
 STILL = Candidate(of_near=0)
 
 
@@ -64,15 +62,13 @@ class Matcher(nn.Module):
 
     def _describe(self, count: int, image: Tensor, colour: Tensor) -> list[Tensor]:
         texture, strength, hidden = self.encode(image, colour)
-        probes, hidden = unit(texture + self.probe(hidden), 0.1)[0], leading(hidden, count)
-        features = FEATURES * self.sharpness * unit(leading(texture, count) + self.narrow(hidden), 0.1)[0]
+        probes, hidden = unit_of_sum(texture, self.probe(hidden), 0.1), leading(hidden, count)
+        features = FEATURES * self.sharpness * unit_of_sum(leading(texture, count), self.narrow(hidden), 0.1)
         context = torch.cat([self.describe(hidden), leading(strength, count), colour[:count]], dim=1)
         return [features, context, leading(probes, count), swap(probes, count)]
 
     def forward(self, level: Level, flow: Tensor, opposite: Tensor, state: Tensor, wide: bool) -> tuple[Tensor, Tensor]:
-        points = pixel_grid(flow) + flow
-        seen = [warp(level.other, 2 * double(flow, level.other.shape[-2:])), sample(level.other_colour, points)]
-        seen += [lands_inside(flow), flow + sample(opposite, points)]
+        seen = seen_along(flow, level.other, level.other_colour, opposite)
         margin = 3 + (WIDE_RADIUS if wide else RADIUS) + self.decoder.reach
         given = [level.features, level.context, flow, state, *seen]
         flow, state, *choice = in_strips(partial(self._correct, wide), given, margin, numbers=700 if wide else 400)
@@ -87,16 +83,11 @@ class Matcher(nn.Module):
         """From what is `seen` of the other frame along the flow: a better flow, the state, and what `_choose` takes."""
         warped, colour, inside, mismatch = seen
         texture, strength, hidden = self.encode(warped, colour)
-        theirs = unit(texture + self.narrow(hidden), 0.1)[0] * inside
-        costs = correlation(features, theirs, RADIUS)
-        step, peak = soft_argmax(box_mean(costs, 3), 15)
-        leap, lead = _far_match(features, theirs, peak[:, 3:4]) if wide else [torch.zeros_like(step)] * 2
-        change = (torch.cat([strength, colour], dim=1) - context[:, -4:]) * inside
-        raw = torch.cat([peak, *(2 * (flow - local_mean(flow, side)) for side in (3, 9)), mismatch], dim=1)
-        clues = torch.cat(
-            [step, leap / 4, lead, squash(raw), 2 * change, unit(mismatch, 0.1)[1].log() / 2, inside], dim=1
-        )
-        head, hidden = self.decoder([costs, context, state, clues])
+        theirs = unit_of_sum(texture, self.narrow(hidden), 0.1, inside)
+        costs, step, peak = near_search(features, theirs)
+        leap, lead = wide_search(features, theirs, peak[:, 3:4]) if wide else [torch.zeros_like(step)] * 2
+        found = Evidence(step, leap, lead, peak, roughness(flow), mismatch, strength, colour, context[:, -4:], inside)
+        head, hidden = self.decoder([costs, context, state, clues(found)])
 
         gate, leaps, residual, *choice = head.split(self.HEAD, dim=1)
         step = residual.add(gate.sigmoid() * step, alpha=2)
@@ -104,16 +95,6 @@ class Matcher(nn.Module):
         return [flow, saturate(hidden[:, : self.STATE], 1.5), *choice]
 
     def _choose(self, context: Tensor, flow: Tensor, tests: Tensor, *choice: Tensor) -> list[Tensor]:
-        (logits, tested, trust, look), tests = choice, box_mean(tests, 3)
-        logits = torch.addcmul(logits, 4 * F.softplus(tested), tests)
-        return [choose(flow, 2 * logits, 2 * trust, look + context[:, :4], self.CANDIDATES)]
-
-
-@torch.no_grad()
-def _far_match(ours: Tensor, theirs: Tensor, near_best: Tensor) -> tuple[Tensor, Tensor]:
-    """The offset of the best match in a wide window, for what is small and fast; its lead, and then its score."""
-    best, place = best_channel(box_mean(correlation(ours, theirs, WIDE_RADIUS), 3))
-    side = 2 * WIDE_RADIUS + 1
-    offset = torch.cat([place % side, place // side], dim=1).to(near_best.dtype) - WIDE_RADIUS
-    beyond = offset.abs().amax(1, keepdim=True) > RADIUS
-    return offset * beyond, torch.cat([5 * (best - near_best), best], dim=1) * beyond
+        logits, tested, trust, look = choice
+        logits = with_tests(logits, tested, tests, 4)
+        return [choose(flow, logits, 2 * trust, look + context[:, :4], self.CANDIDATES)]

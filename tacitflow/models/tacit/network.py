@@ -30,6 +30,7 @@ from tacitflow.ops.constants import constant
 from tacitflow.ops.control import Plan, either, folded, known, repeated, when
 from tacitflow.ops.image.filters import double, halve
 from tacitflow.ops.image.layout import channels_last, leading, swap
+from tacitflow.ops.image.standardize import standardize
 from tacitflow.ops.image.warp import full_precision, no_autocast
 from tacitflow.ops.reference import known_to_be_empty
 
@@ -126,10 +127,10 @@ class Tacit(nn.Module):
             if preset.last_sweeps:
                 weights = constant(LAST_WEIGHTS, flow).view(1, 3, 1, 1).expand(wanted, -1, *size)
                 sweeps = [preset.last_sweeps]
-                flow = self.polisher.relax(_standardize(first, second)[0], flow, weights, sweeps, preset.slowest)
+                flow = self.polisher.relax(standardize(first, second)[0], flow, weights, sweeps, preset.slowest)
             return [flow, *scales]
 
-        frames, contrast = _standardize(*when(halved, lambda pair: list(map(halve, pair)), [first, second]))
+        frames, contrast = standardize(*when(halved, lambda pair: list(map(halve, pair)), [first, second]))
         pyramid = _pyramid(zoomed(_enlarged, frames))
         del frames
         fields, earlier = self._estimates(pyramid, wanted, preset, count * uncertainty)
@@ -267,16 +268,3 @@ def _stilled(flow: Tensor, still: Tensor) -> Tensor:
     if known_to_be_empty(still):
         return flow
     return flow * (1 - F.interpolate(still, scale_factor=4.0, mode="bilinear")[..., : flow.shape[2], : flow.shape[3]])
-
-
-def _standardize(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """Both frames in one batch, in units of their pair's deviation, so that neither gain nor offset matters.
-
-    Then the pair's variance in those units: 1, except for a blank pair.
-    """
-    frames = torch.cat([first, second])
-    frames -= frames.mean(dim=(2, 3), keepdim=True)
-    variance = frames.norm(dim=3, keepdim=True).square().mean(dim=(1, 2), keepdim=True) / frames.shape[3]
-    variance = (variance + swap(variance)) / 2
-    scale, contrast = (variance + 1e-10).rsqrt(), variance.detach() / (variance.detach() + 1e-10)
-    return frames * scale if frames.requires_grad else frames.mul_(scale), contrast

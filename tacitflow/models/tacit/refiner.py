@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tacitflow.models.tacit.matcher import FAINT, Matcher
@@ -13,13 +12,14 @@ from tacitflow.models.tacit.presets import Preset
 from tacitflow.ops.constants import constant
 from tacitflow.ops.distances.census import LUMA
 from tacitflow.ops.image.filters import box_mean, double, local_mean
-from tacitflow.ops.image.layout import leading, swap
+from tacitflow.ops.image.layout import leading, shuffle_pixels, swap
 from tacitflow.ops.image.spline import spline_pair
 from tacitflow.ops.image.strips import in_strips
 from tacitflow.ops.image.warp import full_precision, no_autocast, pixel_grid, sample
 from tacitflow.ops.layers.convolution import Pointwise, mix_channels
 from tacitflow.ops.layers.vectors import unit
-from tacitflow.ops.matching.candidates import Candidate, along_axes, along_diagonals, choose, match_along
+from tacitflow.ops.matching.candidates import Candidate, along_axes, along_diagonals, choose, match_along, with_tests
+from tacitflow.ops.matching.clues import roughness
 from tacitflow.ops.variational.constancy import constancy
 from tacitflow.ops.variational.relax import chebyshev, differences, variational_step
 
@@ -83,27 +83,24 @@ class Refiner(nn.Module):
         self, flow: Tensor, state: Tensor, half: Tensor, textures: Tensor, strength: Tensor, tests: Tensor
     ) -> list[Tensor]:
         """The best of the neighbours' flows, the hidden layer that chose it, and how well a pixel's own flow did."""
-        shape = squash(torch.cat([2 * (flow - local_mean(flow, side)) for side in (3, 9)], dim=1))
-        clues = torch.cat([shape, strength.log() / 2, half], dim=1)
-        head, hidden = self.chooser([textures, double(self.brief(state), flow.shape[-2:]), clues])
-        (logits, tested, trust, look), tests = head.split(self.CHOICE, dim=1), box_mean(tests, 3)
-        logits = 2 * torch.addcmul(logits, 2 * F.softplus(tested), tests)
-        return [choose(flow, logits, 2 * trust, look, self.CANDIDATES), hidden, tests[:, :1].detach()]
+        clues = [roughness(flow), strength.log() / 2, half]
+        head, hidden = self.chooser([textures, double(self.brief(state), flow.shape[-2:]), *clues])
+        logits, tested, trust, look = head.split(self.CHOICE, dim=1)
+        chosen = choose(flow, with_tests(logits, tested, tests, 2), 2 * trust, look, self.CANDIDATES)
+        return [chosen, hidden, box_mean(tests[:, :1].detach(), 3)]
 
     def _weigh(
         self, flow: Tensor, hidden: Tensor, test: Tensor, equations: Tensor, misfit: Tensor, full: Tensor
     ) -> list[Tensor]:
         """The weights and differences of the step at half size; then, as large as `full`, weights and any offsets."""
         diffs = differences(flow)
-        clues = torch.cat([equations[:, :2] / 8, misfit.log(), squash(8 * diffs), test], dim=1)
-        head, last = self.weigher([hidden, clues])
+        head, last = self.weigher([hidden, equations[:, :2] / 8, misfit.log(), squash(8 * diffs), test])
         weights, gate, *finer = head.split((3, 1, 12), dim=1)
         slopes = gate.sigmoid() * local_mean(diffs, 9)
         if self.fine:
             offsets = mix_channels([hidden, last], self.upsampler.weight, self.upsampler.bias, planar=True)
             finer.append(full_precision(offsets))
-        height, width = full.shape[-2:]
-        return [weights, diffs - slopes, *(F.pixel_shuffle(each, 2)[..., :height, :width] for each in finer)]
+        return [weights, diffs - slopes, *(shuffle_pixels(each, full.shape[-2:]) for each in finer)]
 
     def relax(self, frames: Tensor, flow: Tensor, weights: Tensor, sweeps: Sequence[int], slowest: float) -> Tensor:
         """A variational step for each count of sweeps."""

@@ -17,5 +17,10 @@ def takes(*tensors: Tensor) -> bool:
     return not isinstance(library(), str)
 
 
+def takes_without_gradient(*tensors: Tensor) -> bool:
+    """For the kernels that have no backward pass."""
+    return not wants_gradient(*tensors) and takes(*tensors)
+
+
 def wants_gradient(*tensors: Tensor) -> bool:
     return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)

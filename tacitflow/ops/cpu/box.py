@@ -22,7 +22,7 @@ class BoxMean(Kernel):
         return BoxMean.apply(grad, ctx.side), None
 
 
-def box_mean(image: Tensor, side: int, repeats: bool) -> Tensor:
+def box_mean(image: Tensor, side: int, repeats: bool, middle: float = 1) -> Tensor:
     """Without a gradient. A contiguous image goes as one of a single channel for each of its own."""
     batch, channels, height, width = image.shape
     if image.is_contiguous():
@@ -30,5 +30,5 @@ def box_mean(image: Tensor, side: int, repeats: bool) -> Tensor:
     else:
         image = channels_last(image)
     mean, lines = torch.empty_like(image), image.new_empty(torch.get_num_threads(), width + side, channels)
-    run("box_mean", image, mean, lines, batch, channels, height, width, side // 2, int(repeats))
+    run("box_mean", image, mean, lines, batch, channels, height, width, side // 2, int(repeats), float(middle))
     return mean

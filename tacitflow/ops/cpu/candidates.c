@@ -1,5 +1,5 @@
 // Testing and mixing the flows that neighbours offer, as in candidates.py. Rows are worked through a vector at a time.
-#include "vector.h"
+#include "image.h"
 
 enum { MOST = 32, LOOKS = 4, PLANES = 3 + LOOKS };  // the planes are u, v, trust and the looks
 
@@ -32,20 +32,22 @@ INLINE vec offered(const Plan *p, const float *here, long k, long left) {
     return near;
 }
 
-// Where a candidate leads from each lane's pixel: the number of the pixel above and left of it, and the way on.
+// The x and y within the image that a candidate leads to from each lane's pixel.
+INLINE void end_of(const Plan *p, const float *flow, long k, long y, long x, vec end[2]) {
+    end[0] = within(lane_numbers() + (float)x + offered(p, flow, k, p->width - x), 0, p->width - 1);
+    end[1] = within((float)y + offered(p, flow + p->plane, k, p->width - x), 0, p->height - 1);
+}
+
+// The number of the pixel above and left of an end, and the way on.
 typedef struct {
     mask pixel;
     vec right, down;
 } Landing;
 
-INLINE Landing land(const Plan *p, const float *flow, long k, long y, long x) {
-    Landing at;
-    vec u = lane_numbers() + (float)x + offered(p, flow, k, p->width - x);
-    vec v = (float)y + offered(p, flow + p->plane, k, p->width - x);
-    u = within(u, 0, p->width - 1), v = within(v, 0, p->height - 1);
-    mask column = whole(within(u, 0, most(p->width - 2, 0))), row = whole(within(v, 0, most(p->height - 2, 0)));
-    at.pixel = row * (int)p->width + column, at.right = u - real(column), at.down = v - real(row);
-    return at;
+INLINE Landing land(const Plan *p, const vec end[2]) {
+    mask column = whole(within(end[0], 0, most(p->width - 2, 0))),
+         row = whole(within(end[1], 0, most(p->height - 2, 0)));
+    return (Landing){row * (int)p->width + column, end[0] - real(column), end[1] - real(row)};
 }
 
 INLINE vec read_between(const float *from, long across, long below, float right, float down, long left) {
@@ -55,32 +57,68 @@ INLINE vec read_between(const float *from, long across, long below, float right,
     return a + down * (c - a);
 }
 
-// With a constant number of channels, the loops over them unroll.
+// Each lane's own features times the other's at a place between pixels, or with `between` unset at a pixel.
+INLINE vec products_at(const float *ours, const float *other, const Landing *at, long between, long across, long below,
+                       long channels) {
+    const int *pixels = (const int *)&at->pixel;
+    const float *right = (const float *)&at->right, *down = (const float *)&at->down;
+    vec sums[LANES];
+    UNROLLED for (long i = 0; i < LANES; i++) {
+        const float *from = other + pixels[i] * channels;
+        sums[i] = (vec){0};
+        for (long c = 0; c < channels; c += LANES)
+            sums[i] += *(vec *)(ours + i * round_up(channels, LANES) + c) *
+                       (between ? read_between(from + c, across, below, right[i], down[i], channels - c)
+                                : load(from + c, channels - c));
+    }
+    return sum_each(sums);
+}
+
+// Linearly, between the values at -1, 0 and 1.
+INLINE vec between_three(vec place, const vec values[3]) {
+    return values[1] + greater(place, -place) * (choose(place > 0, values[2], values[0]) - values[1]);
+}
+
+// With a constant number of channels, the loops over them unroll. Where the flow is smooth, all candidates lead among
+// the 3 x 3 pixels around the first one's end, so they only interpolate those nine products.
 INLINE void probe_row(const Plan *p, const float *own, const float *other, const float *flow, float *products, long n,
                       long y, long channels) {
     long width = p->width, across = (width > 1) * channels, below = (p->height > 1) * width * channels;
-    long pitch = round_up(channels, LANES);
+    long pitch = round_up(channels, LANES), shared = p->count > 4 && width > 2 && p->height > 2;
     own += unpadded(p, 1, n, y, 0) * channels, other += unpadded(p, 1, n, 0, 0) * channels;
     for (long x = 0; x < width; x += LANES) {
         float ours[LANES * pitch] __attribute__((aligned(64)));
-        Landing landings[MOST];
         for (long i = 0; i < LANES; i++)
             for (long c = 0; c < channels; c += LANES)
                 *(vec *)(ours + i * pitch + c) = load(own + least(x + i, width - 1) * channels + c, channels - c);
-        for (long k = 0; k < p->count; k++) landings[k] = land(p, flow + padded(p, 2, n, y, x), k, y, x);
-        for (long k = 0; k < p->count; k++) {
-            const int *pixels = (const int *)&landings[k].pixel;
-            const float *right = (const float *)&landings[k].right, *down = (const float *)&landings[k].down;
-            vec sums[LANES];
-            UNROLLED for (long i = 0; i < LANES; i++) {
-                const float *from = other + pixels[i] * channels;
-                sums[i] = *(vec *)(ours + i * pitch) * read_between(from, across, below, right[i], down[i], channels);
-                for (long c = LANES; c < channels; c += LANES)
-                    sums[i] += *(vec *)(ours + i * pitch + c) *
-                               read_between(from + c, across, below, right[i], down[i], channels - c);
-            }
-            store(products + unpadded(p, p->count, n, y, x) + k * p->height * width, sum_each(sums), width - x);
+        vec ends[MOST][2], middle[2], nine[3][3];
+        for (long k = 0; k < p->count; k++) end_of(p, flow + padded(p, 2, n, y, x), k, y, x, ends[k]);
+        if (shared) {
+            middle[0] = real(whole(within(ends[0][0] + 0.5f, 1, width - 2)));
+            middle[1] = real(whole(within(ends[0][1] + 0.5f, 1, p->height - 2)));
+            Landing at = {whole(middle[1]) * (int)width + whole(middle[0])};
+            KEEP_IN_MEMORY(at);
+            ROLLED for (long k = 0; k < 9; k++) nine[k / 3][k % 3] =
+                products_at(ours, other + (k / 3 - 1) * below + (k % 3 - 1) * across, &at, 0, 0, 0, channels);
         }
+        float *to = products + unpadded(p, p->count, n, y, x);
+        Landing landings[MOST];
+        long others[MOST], count = 0;
+        for (long k = 0; k < p->count; k++) {
+            others[count] = k;
+            if (shared) {
+                vec u = ends[k][0] - middle[0], v = ends[k][1] - middle[1], rows[3];
+                UNROLLED for (long j = 0; j < 3; j++) rows[j] = between_three(u, nine[j]);
+                store(to + k * p->height * width, between_three(v, rows), width - x);
+                count += any(greater(u * u, v * v) > 1);
+            } else {
+                count++;
+            }
+        }
+        for (long j = 0; j < count; j++) landings[j] = land(p, ends[others[j]]);
+        for (long j = 0; j < count; j++)
+            store(to + others[j] * p->height * width,
+                  products_at(ours, other, landings + j, 1, across, below, channels), width - x);
     }
 }
 
@@ -100,7 +138,9 @@ INLINE void probe_row_backward(const Plan *p, const float *grad, const float *ot
     long width = p->width, across = (width > 1) * channels, below = (p->height > 1) * width * channels;
     for (long x = 0; x < width; x += LANES)
         for (long k = 0; k < p->count; k++) {
-            Landing at = land(p, flow + padded(p, 2, n, y, x), k, y, x);
+            vec end[2];
+            end_of(p, flow + padded(p, 2, n, y, x), k, y, x, end);
+            Landing at = land(p, end);
             const float *g = grad + unpadded(p, p->count, n, y, x) + k * p->height * width;
             for (long i = 0; i < least(LANES, width - x); i++)
                 for (long c = 0, left = channels; left > 0; c += LANES, left -= LANES) {
@@ -127,16 +167,50 @@ void probe_backward(long threads, const float *grad, const float *own, const flo
                            : probe_row_backward(&p, grad, other, own, flow, for_own, for_other, n, y, channels);
 }
 
+// `line` has a zero before its first pixel.
+static void test_row(const float *restrict tests, const float *restrict logits, const float *restrict weights,
+                     float *restrict line, float *restrict out, long y, long height, long width) {
+    const float *above = y ? tests - width : line + width, *below = y + 1 < height ? tests + width : line + width;
+    for (long x = 0; x < width; x++) line[x] = above[x] + tests[x] + below[x];
+    for (long x = 0; x < width; x++) out[x] = 2 * logits[x] + weights[x] * (line[x - 1] + line[x] + line[x + 1]);
+}
+
+// `images` are the logits, which are planar, and the weight of the tests. `lines` holds four for each thread.
+void with_tests(long threads, const Image *images, const float *tests, float *out, float *lines, long batch,
+                long height, long width, float gain) {
+#pragma omp parallel for num_threads(threads)
+    for (long row = 0; row < batch * height; row++) {
+        long n = row / height, y = row % height;
+        float *weights = lines + omp_get_thread_num() * 4 * width, *line = weights + width + 1;
+        for (long x = 0; x < width; x += LANES) {
+            vec value = read_span(images + 1, 0, (Span){n, y, x, width - x});
+            vec soft = greater((vec){0}, value) + logarithm(1 + exponential(lesser(-value, value)));
+            store(weights + x, 2 * gain / 9 * soft, width - x);
+        }
+        memset(line - 1, 0, 4 * (2 * width + 1));  // and a row of zeros after it
+        for (long k = 0; k < images->channels; k++) {
+            long at = ((n * images->channels + k) * height + y) * width;
+            test_row(tests + at, pixel_at(images, n, y, 0) + k * images->channel, weights, line, out + at, y, height,
+                     width);
+        }
+    }
+}
+
 INLINE vec unlike(const Plan *p, const float *here, long k, long plane, long left) {
     return load(here + plane * p->plane + p->near[k], left) - load(here + plane * p->plane, left);
 }
 
 // The candidates' shares, and the flow that they give.
 INLINE void weigh(const Plan *p, const float *here, const float *logits, vec shares[MOST], vec mixed[2], long left) {
-    vec top = (vec){0} - 1e30f, total = {0};
+    vec top = (vec){0} - 1e30f, total = {0}, own[PLANES];
+    UNROLLED for (long c = 3; c < PLANES; c++) own[c] = load(here + c * p->plane, left);
     for (long k = 0; k < p->count; k++) {
-        vec logit = load(logits + k * p->height * p->width, left) + load(here + 2 * p->plane + p->near[k], left);
-        UNROLLED for (long c = 3; c < PLANES; c++) logit -= unlike(p, here, k, c, left) * unlike(p, here, k, c, left);
+        const float *near = here + p->near[k];
+        vec logit = load(logits + k * p->height * p->width, left) + load(near + 2 * p->plane, left);
+        UNROLLED for (long c = 3; c < PLANES; c++) {
+            vec apart = load(near + c * p->plane, left) - own[c];
+            logit -= apart * apart;
+        }
         shares[k] = logit, top = greater(top, logit);
     }
     for (long k = 0; k < p->count; k++) total += shares[k] = exponential(greater((vec){0} - 40, shares[k] - top));

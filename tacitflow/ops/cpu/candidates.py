@@ -8,6 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from tacitflow.ops.cpu.build import channels_last, new_floats, run
 from tacitflow.ops.cpu.function import Kernel
+from tacitflow.ops.cpu.image import described
 
 MOST_CANDIDATES = 32
 LOOKS = 4
@@ -47,3 +48,13 @@ class Choose(Kernel):
         grads = torch.zeros_like(planes), new_floats(*logits.shape)
         run("choose_among_backward", grad.contiguous(), planes, logits, table, *grads, *ctx.numbers)
         return *grads, None, None
+
+
+def with_tests(logits: Tensor, weight: Tensor, tests: Tensor, gain: float) -> Tensor:
+    """Without a gradient."""
+    batch, _, height, width = logits.shape
+    out, lines = new_floats(*logits.shape), new_floats(torch.get_num_threads(), 4, width)
+    logits = logits if logits.stride(3) == 1 else logits.contiguous()
+    given = described(logits, weight.expand(batch, 1, height, width)), tests.expand_as(logits).contiguous()
+    run("with_tests", *given, out, lines, batch, height, width, float(gain))
+    return out

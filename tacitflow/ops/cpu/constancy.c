@@ -18,6 +18,35 @@ INLINE void cubic(vec place, long length, long spline, mask at[4], vec shares[4]
     UNROLLED for (long k = 0; k < 4; k++) at[k] = whole(within(before + (float)(k - 1), 0, length - 1));
 }
 
+// Where no lane's four columns meet the border, each lane blends its rows four pixels at a time.
+INLINE vec read_cubic(const float *image, long width, const mask columns[4], const vec across[4], const mask rows[4],
+                      const vec down[4]) {
+    vec sum = {0};
+    if (any(columns[3] - columns[0] < 3)) {
+        for (long k = 0; k < 16; k++)
+            sum += down[k / 4] * across[k % 4] * gather(image, rows[k / 4] * (int)width + columns[k % 4]);
+        return sum;
+    }
+    struct {
+        mask at[4];
+        vec share[4];
+    } lines;
+    UNROLLED for (long k = 0; k < 4; k++) lines.at[k] = rows[k] * (int)width + columns[0], lines.share[k] = down[k];
+    KEEP_IN_MEMORY(lines);
+    vec taps[4], dealt[4];
+    quad blends[LANES];
+    UNROLLED for (long i = 0; i < LANES; i++) {
+        quad blend = {0};
+        UNROLLED for (long k = 0; k < 4; k++) blend += lines.share[k][i] * *(const quad *)(image + lines.at[k][i]);
+        blends[i] = blend;
+    }
+    UNROLLED for (long k = 0; k < 4; k++) taps[k] = joined(blends + k * LANES / 4);
+    UNROLLED for (long k = 0; k < 2; k++) unzip(taps[2 * k], taps[2 * k + 1], dealt + k, dealt + 2 + k);
+    UNROLLED for (long k = 0; k < 2; k++) unzip(dealt[2 * k], dealt[2 * k + 1], taps + k, taps + 2 + k);
+    UNROLLED for (long k = 0; k < 4; k++) sum += across[k] * taps[k];
+    return sum;
+}
+
 // `work` is N x 2 x H x (W + 2 MARGIN): the mean of `grey` and the warped `other`, and their difference.
 INLINE void warp_row(const float *grey, const float *other, const float *flow, float *work, long n, long y, long height,
                      long width, long spline) {
@@ -26,11 +55,10 @@ INLINE void warp_row(const float *grey, const float *other, const float *flow, f
     for (long x = 0, left = width; left > 0; x += LANES, left -= LANES) {
         const float *u = flow + 2 * n * plane + y * width + x;
         mask columns[4], rows[4];
-        vec across[4], down[4], theirs = {0}, ours = load(grey + n * plane + y * width + x, left);
+        vec across[4], down[4], ours = load(grey + n * plane + y * width + x, left);
         cubic(lane_numbers() + (float)x + load(u, left), width, spline, columns, across);
         cubic((float)y + load(u + plane, left), height, spline, rows, down);
-        UNROLLED for (long k = 0; k < 16; k++) theirs +=
-            down[k / 4] * across[k % 4] * gather(other + n * plane, rows[k / 4] * (int)width + columns[k % 4]);
+        vec theirs = read_cubic(other + n * plane, width, columns, across, rows, down);
         store(mean + x, (ours + theirs) / 2, left), store(gap + x, theirs - ours, left);
     }
     for (long k = 1; k <= MARGIN; k++)

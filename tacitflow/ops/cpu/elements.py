@@ -1,8 +1,11 @@
 """The Python side of elements.c. Nothing here has a gradient."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
 from tacitflow.ops.cpu.build import evenly_pitched, new_floats, new_image, run
+from tacitflow.ops.cpu.image import described
 
 
 def squash(values: Tensor) -> Tensor:
@@ -22,4 +25,20 @@ def interleave(rgb: Tensor) -> Tensor:
     """From contiguous N x 3 x H x W to channels last."""
     out = new_image(rgb, 3)
     run("interleave", rgb, out, len(rgb), *rgb.shape[2:])
+    return out
+
+
+def padded(margin: int, *images: Tensor) -> Tensor:
+    (batch, _, height, width), channels = images[0].shape, sum(each.shape[1] for each in images)
+    images = tuple(each.expand(batch, -1, height, width) for each in images)
+    out = new_floats(batch, channels, height + 2 * margin, width + 2 * margin)
+    run("padded", described(*images), out, len(images), channels, batch, height, width, margin)
+    return out
+
+
+def shuffle_pixels(image: Tensor, size: Sequence[int]) -> Tensor:
+    """Of a planar image."""
+    size = [min(wanted, 2 * side) for wanted, side in zip(size, image.shape[2:], strict=True)]
+    out = new_floats(len(image), image.shape[1] // 4, *size)
+    run("shuffle_pixels", described(image), out, len(image), *size)
     return out

@@ -1,18 +1,8 @@
 // A 1 x 1 convolution of several images as one. Each is read where it lies, whatever its layout.
-#include "vector.h"
+#include "image.h"
 
 enum { PIXELS = 6, CHANNELS = 6, VECTORS = 2 };  // whose sums are kept in registers
 enum { BLOCK = 8 * PIXELS };
-
-// The strides of an N x C x H x W image, in floats.
-typedef struct {
-    float *data;
-    long channels, sample, channel, row, column;
-} Image;
-
-INLINE float *pixel_at(const Image *image, long n, long y, long x) {
-    return image->data + n * image->sample + y * image->row + x * image->column;
-}
 
 // Some outputs of a few pixels of one row, `wide` apart. Past the row's end, its last pixel is worked out again.
 INLINE void mix_pixels(const Image *parts, long count, const float *weights, float *to, long wide, long vectors, long n,

@@ -1,6 +1,5 @@
 """The Python side of pointwise.c."""
 
-import ctypes
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from tacitflow.ops.cpu.build import WIDEST_VECTOR, ask, new_floats, new_image, run
 from tacitflow.ops.cpu.function import Kernel
+from tacitflow.ops.cpu.image import described
 
 
 class MixChannels(Kernel):
@@ -33,26 +33,18 @@ class MixChannels(Kernel):
         return *for_layer, None, *for_parts
 
 
-class _Image(ctypes.Structure):
-    _fields_ = (("data", ctypes.c_void_p), ("channels", ctypes.c_long), ("strides", ctypes.c_long * 4))
-
-
-def _describe(*images: Tensor) -> ctypes.Array[_Image]:
-    return (_Image * len(images))(*(_Image(each.data_ptr(), each.shape[1], each.stride()) for each in images))
-
-
 def _mix(parts: Sequence[Tensor], weight: Tensor, bias: Tensor | None, planar: bool) -> Tensor:
     (batch, _, *size), (outputs, inputs) = parts[0].shape, weight.shape
     out = new_floats(batch, outputs, *size).detach() if planar else new_image(parts[0], outputs)
     layer = weight, *weight.stride(), None if bias is None else bias.contiguous()
     rows = new_floats(1 + inputs, outputs + WIDEST_VECTOR)
-    run("pointwise", _describe(*parts, out), len(parts), *layer, rows, inputs, batch, *size)
+    run("pointwise", described(*parts, out), len(parts), *layer, rows, inputs, batch, *size)
     return out
 
 
 def _weight_gradient(parts: Sequence[Tensor], grad: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     outputs, inputs = weight.shape
     sums = grad.new_zeros(torch.get_num_threads(), 1 + inputs, ask("padded_size", outputs))
-    run("pointwise_weight_gradient", _describe(*parts, grad), len(parts), sums, inputs, len(grad), *grad.shape[2:])
+    run("pointwise_weight_gradient", described(*parts, grad), len(parts), sums, inputs, len(grad), *grad.shape[2:])
     total = sums.sum(0)[:, :outputs]
     return total[1:].T, total[0]

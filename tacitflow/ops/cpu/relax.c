@@ -77,7 +77,7 @@ void system_of(long threads, const float *equations, const float *weights, const
     }
 }
 
-// The slope of the logarithm of `factor_of`.
+// The slope of `exponent_of`.
 INLINE vec growth_of(vec logit) {
     vec small = exponential(-greater(logit, -logit));
     return 12 * 0.693147181f * small / ((1 + small) * (1 + small));
@@ -89,8 +89,8 @@ void system_backward(long threads, const float *equations, const float *weights,
                      const float *of_links, float *for_equations, float *for_weights, float *for_diffs,
                      float *for_total, long batch, long height, long width) {
     long p = height * width;
-#define GET(image, channels, c) load(ROW_OF(image, channels) + (c) * p + x, left)
-#define PUT(image, channels, c, value) store(ROW_OF(image, channels) + (c) * p + x, value, left)
+#define GET(image, channels, c) load(ROW_OF(image, channels) + (c)*p + x, left)
+#define PUT(image, channels, c, value) store(ROW_OF(image, channels) + (c)*p + x, value, left)
 #pragma omp parallel num_threads(threads)
     {
 #pragma omp for
@@ -101,7 +101,7 @@ void system_backward(long threads, const float *equations, const float *weights,
                 vec scaled[5] = {-(ga * a * a + gc * a * c + gb * c * c), -(ga * c * c + gc * b * c + gb * b * b),
                                  -(2 * c * (ga * a + gb * b) + gc * (a * b + c * c)), GET(of_force, 2, 0),
                                  GET(of_force, 2, 1)};
-                vec logit = GET(weights, 3, 0), factor = factor_of(logit), sum = {0};
+                vec logit = GET(weights, 3, 0), factor = factor_from(exponent_of(logit)), sum = {0};
                 UNROLLED for (long k = 0; k < 5; k++) {
                     sum += scaled[k] * GET(equations, 5, k);
                     if (for_equations) PUT(for_equations, 5, k, factor * scaled[k]);

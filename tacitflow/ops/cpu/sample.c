@@ -1,6 +1,6 @@
 // Bilinear reading of images, channels last unless it is said otherwise, at N x 2 x `count` points (x, y), as in
 // warp.py.
-#include "vector.h"
+#include "image.h"
 
 // The four pixels around a point, their shares, and how those change with x and y.
 typedef struct {
@@ -44,13 +44,13 @@ typedef struct {
     vec share[4];
 } Spots;
 
-INLINE Spots spots_of(const float *points, long apart, long left, long height, long width, long repeats) {
+INLINE Spots spots_of(vec x, vec y, long height, long width, long repeats) {
     float margin = !repeats;
     mask at[2][2];  // along x and y: the pixel before and the one after
     vec share[2][2];
     UNROLLED for (long axis = 0; axis < 2; axis++) {
         float last = (axis ? height : width) - 1;
-        vec place = within(load(points + axis * apart, left), -margin, last + margin);
+        vec place = within(axis ? y : x, -margin, last + margin);
         vec before = choose(place < 0, all(-1), real(whole(place)));
         vec parts[2] = {1 - (place - before), place - before};
         UNROLLED for (int k = 0; k < 2; k++) {
@@ -65,6 +65,16 @@ INLINE Spots spots_of(const float *points, long apart, long left, long height, l
     return s;
 }
 
+INLINE Spots spots_at(const float *points, long apart, long left, long height, long width, long repeats) {
+    return spots_of(load(points, left), load(points + apart, left), height, width, repeats);
+}
+
+INLINE vec read_plane(const float *plane, const Spots *s) {
+    vec sum = {0};
+    UNROLLED for (long k = 0; k < 4; k++) sum += s->share[k] * gather(plane, s->at[k]);
+    return sum;
+}
+
 INLINE void read_spots(const float *image, const Spots *s, float *found, long count, long channels) {
     for (long i = 0; i < count; i++)
         for (long c = 0; c < channels; c += LANES) {
@@ -75,16 +85,28 @@ INLINE void read_spots(const float *image, const Spots *s, float *found, long co
         }
 }
 
+// Three channels go as four, unless that would read past the image's last pixel.
+INLINE void read_colours(const float *image, Spots s, float *found, long count, long pixels) {
+    if (count < LANES || any(s.at[3] == (int)pixels - 1)) return read_spots(image, &s, found, count, 3);
+    UNROLLED for (long k = 0; k < 4; k++) s.at[k] *= 3;
+    KEEP_IN_MEMORY(s);
+    UNROLLED for (long i = 0; i < LANES; i++) {
+        quad sum = {0};
+        UNROLLED for (long k = 0; k < 4; k++) sum += s.share[k][i] * *(const quad *)(image + s.at[k][i]);
+        memcpy(found + 3 * i, &sum, i + 1 < LANES ? 16 : 12);
+    }
+}
+
 // `found` is N x `count` x channels.
 void sample(long threads, const float *image, const float *points, float *restrict found, long batch, long channels,
             long height, long width, long count, long repeats) {
 #pragma omp parallel for collapse(2) num_threads(threads)
     for (long n = 0; n < batch; n++)
         for (long i = 0; i < count; i += LANES) {
-            Spots s = spots_of(points + 2 * n * count + i, count, count - i, height, width, repeats);
+            Spots s = spots_at(points + 2 * n * count + i, count, count - i, height, width, repeats);
             const float *own = image + n * height * width * channels;
             float *to = found + (n * count + i) * channels;
-            channels == 3 ? read_spots(own, &s, to, least(LANES, count - i), 3)
+            channels == 3 ? read_colours(own, s, to, least(LANES, count - i), height * width)
                           : read_spots(own, &s, to, least(LANES, count - i), channels);
         }
 }
@@ -115,11 +137,33 @@ void sample_planes(long threads, const float *image, const float *points, float 
 #pragma omp parallel for collapse(2) num_threads(threads)
     for (long n = 0; n < batch; n++)
         for (long i = 0; i < count; i += LANES) {
-            Spots s = spots_of(points + 2 * n * count + i, count, count - i, height, width, repeats);
-            for (long c = n * channels; c < (n + 1) * channels; c++) {
-                vec sum = {0};
-                UNROLLED for (long k = 0; k < 4; k++) sum += s.share[k] * gather(image + c * height * width, s.at[k]);
-                store(found + c * count + i, sum, count - i);
-            }
+            Spots s = spots_at(points + 2 * n * count + i, count, count - i, height, width, repeats);
+            for (long c = n * channels; c < (n + 1) * channels; c++)
+                store(found + c * count + i, read_plane(image + c * height * width, &s), count - i);
         }
+}
+
+enum { FLOW, FINER, WARPED, COLOUR, INSIDE, MISMATCH };
+
+// As in clues.py. `image` has `tall` rows and `wide` columns, and `opposite` is planar.
+void seen_along(long threads, const Image *images, const float *image, const float *colour, const float *opposite,
+                long batch, long height, long width, long tall, long wide) {
+    EACH_SPAN(at, batch, tall, wide) {
+        vec x = lane_numbers() + (float)at.x + 2 * read_span(images + FINER, 0, at);
+        vec y = (float)at.y + 2 * read_span(images + FINER, 1, at);
+        read_colours(image + at.n * tall * wide * 3, spots_of(x, y, tall, wide, 1),
+                     pixel_at(images + WARPED, at.n, at.y, at.x), least(LANES, at.left), tall * wide);
+    }
+    EACH_SPAN(at, batch, height, width) {
+        vec flow[] = {read_span(images + FLOW, 0, at), read_span(images + FLOW, 1, at)};
+        vec x = lane_numbers() + (float)at.x + flow[0], y = (float)at.y + flow[1];
+        Spots s = spots_of(x, y, height, width, 1);
+        long plane = height * width;
+        read_colours(colour + at.n * plane * 3, s, pixel_at(images + COLOUR, at.n, at.y, at.x), least(LANES, at.left),
+                     plane);
+        mask inside = (x >= -0.5f) & (x <= width - 0.5f) & (y >= -0.5f) & (y <= height - 0.5f);
+        write_span(images + INSIDE, 0, at, choose(inside, all(1), (vec){0}));
+        for (long c = 0; c < 2; c++)
+            write_span(images + MISMATCH, c, at, flow[c] + read_plane(opposite + (2 * at.n + c) * plane, &s));
+    }
 }

@@ -8,6 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from tacitflow.ops.cpu.build import channels_last, new_floats, new_image, run
 from tacitflow.ops.cpu.function import Kernel
+from tacitflow.ops.cpu.image import described
 
 
 class Sample(Kernel):
@@ -35,3 +36,13 @@ def sample_planes(image: Tensor, points: Tensor, repeats: bool) -> Tensor:
     found = new_floats(*image.shape[:2], *points.shape[2:])
     run("sample_planes", image.contiguous(), points, found, *image.shape, points.shape[2:].numel(), repeats)
     return found
+
+
+def seen_along(flow: Tensor, finer: Tensor, image: Tensor, colour: Tensor, opposite: Tensor) -> list[Tensor]:
+    """Without a gradient."""
+    batch, _, *size = flow.shape
+    image, colour = image.expand(batch, 3, *finer.shape[2:]), colour.expand(batch, 3, *size)
+    seen = [new_image(image, 3), new_image(flow, 3), new_floats(batch, 1, *size), new_floats(batch, 2, *size)]
+    given = channels_last(image), channels_last(colour), opposite.expand_as(flow).contiguous()
+    run("seen_along", described(flow, finer, *seen), *given, batch, *size, *image.shape[2:])
+    return seen

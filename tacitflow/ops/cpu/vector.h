@@ -6,18 +6,20 @@
 #include <immintrin.h>
 #endif
 
-// ALTERNATE(n) lists every other lane of two vectors, from n on.
-#define FOUR(n) n, n + 2, n + 4, n + 6
+// LIST(n, step) names a vector's worth of lanes of two vectors, from n on.
+#define FOUR(n, step) n, n + step, n + 2 * step, n + 3 * step
+#define EIGHT(n, step) FOUR(n, step), FOUR(n + 4 * step, step)
 #if defined(__AVX512F__)
 enum { LANES = 16 };
-#define ALTERNATE(n) FOUR(n), FOUR(n + 8), FOUR(n + 16), FOUR(n + 24)
+#define LIST(n, step) EIGHT(n, step), EIGHT(n + 8 * step, step)
 #elif defined(__AVX__)
 enum { LANES = 8 };
-#define ALTERNATE(n) FOUR(n), FOUR(n + 8)
+#define LIST EIGHT
 #else
 enum { LANES = 4 };
-#define ALTERNATE(n) FOUR(n)
+#define LIST FOUR
 #endif
+#define ALTERNATE(n) LIST(n, 2)
 
 #if defined(__AVX512F__) || defined(__aarch64__)
 enum { REGISTERS = 32 };
@@ -42,6 +44,7 @@ INLINE int omp_get_thread_num(void) { return 0; }
 #endif
 
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
 typedef int mask __attribute__((vector_size(4 * LANES)));
 
 INLINE long least(long a, long b) { return a < b ? a : b; }
@@ -85,9 +88,8 @@ INLINE vec load_some(const float *from, long count) {
 
 // AVX's masked store is slow on AMD's CPUs.
 INLINE void store_some(float *to, vec value, long count) {
-    typedef float half __attribute__((vector_size(16), aligned(4), may_alias));
-    half rest = __builtin_shufflevector(value, value, 0, 1, 2, 3);
-    if (count & 4) *(half *)to = rest, rest = __builtin_shufflevector(value, value, 4, 5, 6, 7), to += 4;
+    quad rest = __builtin_shufflevector(value, value, 0, 1, 2, 3);
+    if (count & 4) *(quad *)to = rest, rest = __builtin_shufflevector(value, value, 4, 5, 6, 7), to += 4;
     if (count & 2) to[0] = rest[0], to[1] = rest[1], rest[0] = rest[2], to += 2;
     if (count & 1) to[0] = rest[0];
 }
@@ -136,13 +138,22 @@ INLINE vec root(vec value) {
 #endif
 }
 
-// e^x for x <= 0: a power of two, times the series of what is left.
+INLINE vec squashed(vec value) { return value / root(1 + greater(-value, value)); }  // as in activations.py
+
+// e^x for x <= 0: a power of two, times a minimax polynomial of what is left, in pairs of terms that need not wait.
 INLINE vec exponential(vec x) {
     vec twos = greater(all(-87), x) * 1.44269504f, rounded = twos + 12582912;  // whole in its last bits
-    vec rest = (twos - (rounded - 12582912)) * 0.693147181f, series = all(1.0f / 5040);
-    UNROLLED for (int k = 6, factorial = 720; k; factorial /= k--) series = series * rest + 1.0f / factorial;
-    series = series * rest + 1;
-    return series * (vec)(((mask)rounded - 0x4B400000 + 127) << 23);
+    vec rest = twos - (rounded - 12582912), square = rest * rest;
+    vec high = (0.240222421f + 0.0555073374f * rest) + square * (0.00967151265f + 0.00132647271f * rest);
+    return ((1 + 0.693146978f * rest) + square * high) * (vec)(((mask)rounded - (0x4B400000 - 127)) << 23);
+}
+
+// Of a positive number: that of a power of two, plus the series of what is left.
+INLINE vec logarithm(vec x) {
+    mask twos = ((mask)x - 0x3F3504F3) >> 23;  // which leaves 0.71 to 1.41
+    vec rest = (vec)((mask)x - (twos << 23)), odd = (rest - 1) / (rest + 1), series = all(2.0f / 9);
+    UNROLLED for (int k = 7; k > 0; k -= 2) series = series * (odd * odd) + 2.0f / k;
+    return real(twos) * 0.693147181f + series * odd + (x - x);  // the last term passes a NaN on
 }
 
 // Of all the lanes: each round joins neighbouring ones.
@@ -159,8 +170,22 @@ INLINE float sum_of(vec value) {
     return value[0];
 }
 
-// Two vectors' even lanes, and their odd ones. AVX is slow between a vector's halves, so it leaves them to the `last`
-// round.
+INLINE long any(mask where) {
+#if defined(__AVX512F__)
+    return _mm512_test_epi32_mask((__m512i)where, (__m512i)where) != 0;
+#elif defined(__AVX__)
+    return __builtin_ia32_movmskps256((vec)where) != 0;
+#else
+    return (where[0] | where[1] | where[2] | where[3]) != 0;
+#endif
+}
+
+// Two vectors' even lanes, and their odd ones.
+INLINE void unzip(vec one, vec two, vec *even, vec *odd) {
+    *even = __builtin_shufflevector(one, two, ALTERNATE(0)), *odd = __builtin_shufflevector(one, two, ALTERNATE(1));
+}
+
+// The same as a round of several. AVX is slow between a vector's halves, so it leaves them to the `last` round.
 #if defined(__AVX__) && !defined(__AVX512F__)
 #define SHUFFLED(one, two, ...) __builtin_shufflevector(one, two, __VA_ARGS__)
 INLINE void deal(vec one, vec two, long last, vec *even, vec *odd) {
@@ -168,10 +193,20 @@ INLINE void deal(vec one, vec two, long last, vec *even, vec *odd) {
     *odd = last ? SHUFFLED(one, two, 4, 5, 6, 7, 12, 13, 14, 15) : SHUFFLED(one, two, 1, 3, 9, 11, 5, 7, 13, 15);
 }
 #else
-INLINE void deal(vec one, vec two, long last, vec *even, vec *odd) {
-    *even = __builtin_shufflevector(one, two, ALTERNATE(0)), *odd = __builtin_shufflevector(one, two, ALTERNATE(1));
-}
+INLINE void deal(vec one, vec two, long last, vec *even, vec *odd) { unzip(one, two, even, odd); }
 #endif
+
+// As many as fill a vector.
+#define EIGHT_OF(quads) __builtin_shufflevector((quads)[0], (quads)[1], EIGHT(0, 1))
+INLINE vec joined(const quad *quads) {
+#if defined(__AVX512F__)
+    return __builtin_shufflevector(EIGHT_OF(quads), EIGHT_OF(quads + 2), LIST(0, 1));
+#elif defined(__AVX__)
+    return EIGHT_OF(quads);
+#else
+    return quads[0];
+#endif
+}
 
 // One vector whose lanes are the sums of LANES vectors: each round adds neighbouring lanes, and halves the vectors.
 INLINE vec sum_each(vec *values) {

@@ -1,5 +1,5 @@
 // Functions of each pixel's vector, in channels-last images, as in vectors.py.
-#include "vector.h"
+#include "peak.h"
 
 // The products of up to LANES pixels' vectors, one in each lane.
 INLINE vec dots(const float *one, const float *two, long count, long channels) {
@@ -12,13 +12,17 @@ INLINE vec dots(const float *one, const float *two, long count, long channels) {
     return sum_each(sums);
 }
 
-INLINE void unit_pixels(const float *vectors, float *units, float *lengths, float floor, long channels, long count) {
-    vec length = root(dots(vectors, vectors, count, channels) + floor * floor), scale = 1 / length;
-    store(lengths, length, count);
+INLINE void scale_pixels(const float *vectors, float *out, vec scale, long channels, long count) {
     KEEP_IN_MEMORY(scale);
     for (long i = 0, at = 0; i < count; i++, at += channels)
         for (long c = 0; c < channels; c += LANES)
-            store(units + at + c, load(vectors + at + c, channels - c) * scale[i], channels - c);
+            store(out + at + c, load(vectors + at + c, channels - c) * scale[i], channels - c);
+}
+
+INLINE void unit_pixels(const float *vectors, float *units, float *lengths, float floor, long channels, long count) {
+    vec length = root(dots(vectors, vectors, count, channels) + floor * floor);
+    store(lengths, length, count);
+    scale_pixels(vectors, units, 1 / length, channels, count);
 }
 
 void unit(long threads, const float *vectors, float *units, float *lengths, long pixels, long channels, float floor) {
@@ -28,6 +32,27 @@ void unit(long threads, const float *vectors, float *units, float *lengths, long
         channels == 16 && count == LANES
             ? unit_pixels(vectors + at, units + at, lengths + first, floor, 16, LANES)
             : unit_pixels(vectors + at, units + at, lengths + first, floor, channels, count);
+    }
+}
+
+INLINE void unit_sums(const float *one, const float *two, const float *factors, float *units, float floor,
+                      long channels, long count) {
+    for (long i = 0; i < count * channels; i += LANES)
+        store(units + i, load(one + i, count * channels - i) + load(two + i, count * channels - i),
+              count * channels - i);
+    vec factor = factors ? load(factors, count) : all(1);
+    scale_pixels(units, units, factor / root(dots(units, units, count, channels) + floor * floor), channels, count);
+}
+
+// `factors` may be null.
+void unit_of_sum(long threads, const float *one, const float *two, const float *factors, float *units, long pixels,
+                 long channels, float floor) {
+#pragma omp parallel for num_threads(threads)
+    for (long first = 0; first < pixels; first += LANES) {
+        long count = least(LANES, pixels - first), at = first * channels;
+        const float *own = factors ? factors + first : 0;
+        channels == 16 && count == LANES ? unit_sums(one + at, two + at, own, units + at, floor, 16, LANES)
+                                         : unit_sums(one + at, two + at, own, units + at, floor, channels, count);
     }
 }
 
@@ -46,8 +71,7 @@ void unit_backward(long threads, const float *grad, const float *for_lengths, co
     }
 }
 
-// `table` has ROOM floats for each of a prior, x and y. Past the `places`, the prior rules the chances out.
-enum { ROOM = 64, PARTS = ROOM / LANES };
+enum { PARTS = ROOM / LANES };
 
 // A pixel's chances, not yet divided by their sum.
 INLINE void chances_of(const float *scores, const vec *table, long places, float sharpness, vec chances[PARTS]) {
@@ -68,38 +92,11 @@ void peak(long threads, const float *scores, const float *table, float *moments,
     for (long n = 0; n < batch; n++)
         for (long first = 0; first < pixels; first += LANES) {
             long count = least(LANES, pixels - first);
-            vec logits[ROOM], top = all(-INFINITY), total = {0}, sums[6] = {[5] = top};
+            vec logits[ROOM], sums[6];
             for (long k = 0; k < places; k += LANES)
                 load_across(scores + (n * pixels + first) * places + k, places, count, places - k, logits + k);
-            for (long k = 0; k < places; k++) {
-                sums[5] = greater(logits[k], sums[5]);
-                top = greater(logits[k] = table[k] + sharpness * logits[k], top);
-            }
-            for (long k = 0; k < places; k++) {
-                float x = table[ROOM + k], y = table[2 * ROOM + k];
-                vec chance = exponential(greater(all(-60), logits[k] - top)), px = chance * x, py = chance * y;
-                total += chance, sums[0] += px, sums[1] += py, sums[2] += px * x, sums[3] += py * y, sums[4] += px * y;
-            }
-            UNROLLED for (long k = 0; k < 5; k++) sums[k] /= total;
+            moments_of(logits, table, places, sharpness, sums);
             UNROLLED for (long k = 0; k < 6; k++) store(moments + (6 * n + k) * pixels + first, sums[k], count);
-        }
-}
-
-// `found` is N x 2 x `pixels`: each pixel's best score, and the first channel that has it.
-void best_channel(long threads, const float *scores, float *found, long batch, long pixels, long channels) {
-#pragma omp parallel for collapse(2) num_threads(threads)
-    for (long n = 0; n < batch; n++)
-        for (long first = 0; first < pixels; first += LANES) {
-            long count = least(LANES, pixels - first);
-            vec best = all(-INFINITY), place = {0}, some[LANES];
-            for (long c = 0; c < channels; c += LANES) {
-                load_across(scores + (n * pixels + first) * channels + c, channels, count, channels - c, some);
-                UNROLLED for (long k = 0; k < LANES; k++) if (c + k < channels) {
-                    place = choose(some[k] > best, all(c + k), place), best = greater(some[k], best);
-                }
-            }
-            store(found + 2 * n * pixels + first, best, count),
-                store(found + (2 * n + 1) * pixels + first, place, count);
         }
 }
 

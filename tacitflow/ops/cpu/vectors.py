@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
@@ -33,8 +32,7 @@ class Peak(Kernel):
     @staticmethod
     def forward(ctx: Any, scores: Tensor, table: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:
         scores, (batch, places, height, width) = channels_last(scores), scores.shape
-        table, moments = F.pad(table[:3], (0, MOST_PLACES - places)), new_floats(batch, 6, height, width)
-        table[0, places:] = -1e30
+        moments = new_floats(batch, 6, height, width)
         ctx.numbers = batch, height * width, places, float(sharpness)
         run("peak", scores, table, moments, *ctx.numbers)
         ctx.save_for_backward(scores, table, moments)
@@ -50,9 +48,10 @@ class Peak(Kernel):
         return for_scores, None, None
 
 
-def best_channel(scores: Tensor) -> tuple[Tensor, Tensor]:
+def unit_of_sum(one: Tensor, two: Tensor, floor: float, factor: Tensor | None) -> Tensor:
     """Without a gradient."""
-    batch, channels, height, width = scores.shape
-    found = new_floats(batch, 2, height, width)
-    run("best_channel", channels_last(scores), found, batch, height * width, channels)
-    return found[:, :1], found[:, 1:].long()
+    batch, channels, height, width = one.shape
+    factor = None if factor is None else factor.expand(batch, 1, height, width).contiguous()
+    given, units = (channels_last(one), channels_last(two.expand_as(one)), factor), new_image(one, channels)
+    run("unit_of_sum", *given, units, batch * height * width, channels, float(floor))
+    return units

@@ -73,9 +73,9 @@ INLINE vec read_pixel(Part part, long gating, long pixel, long channel, long cou
     return choose(load(part.gate + pixel * part.channels + channel, count) > 0, value, value * part.slope);
 }
 
-// The pixels that the tiles above it and to its left have not read.
-INLINE void prefetch_tile(const float *image, long pitch, const Tile *tile, long channel) {
-    UNROLLED for (long i = 2; i < 6; i++) UNROLLED for (long j = 2; j < 6; j++)
+// 4 x 4 pixels: from 1 on, its outputs; from 2 on, those that the tiles above it and to its left have not read.
+INLINE void prefetch_tile(const float *image, long pitch, const Tile *tile, long first, long channel) {
+    UNROLLED for (long i = first; i < first + 4; i++) UNROLLED for (long j = first; j < first + 4; j++)
         __builtin_prefetch(image + (tile->rows[i] + tile->columns[j]) * pitch + channel, 0, 2);
 }
 
@@ -102,8 +102,8 @@ INLINE void transform_part(Part part, long gating, const Tile *tiles, long count
     for (const Tile *tile = tiles; tile < tiles + count; tile++, row += row_size(inputs))
         for (long c = 0, left = part.channels; left > 0; c += LANES, left -= LANES) {
             if (c % CACHE_LINE == 0 && tile + AHEAD < tiles + count) {
-                prefetch_tile(part.data, part.pitch, tile + AHEAD, c);
-                if (gating == GATED) prefetch_tile(part.gate, part.channels, tile + AHEAD, c);
+                prefetch_tile(part.data, part.pitch, tile + AHEAD, 2, c);
+                if (gating == GATED) prefetch_tile(part.gate, part.channels, tile + AHEAD, 2, c);
             }
             if (left < LANES) {
                 transform_vector(part, gating, 0, tile, c, left, row + c, apart);
@@ -205,9 +205,11 @@ INLINE void finish_vector(Finish f, long inside, const Tile *tile, const float *
 
 INLINE void finish_tiles(Finish f, const Tile *tiles, long count, const float *sums, float *out, long outputs) {
     for (const Tile *tile = tiles; tile < tiles + count; tile++, sums += row_size(outputs))
-        for (long c = 0, left = outputs; left > 0; c += LANES, left -= LANES)
+        for (long c = 0, left = outputs; left > 0; c += LANES, left -= LANES) {
+            if (c % CACHE_LINE == 0 && tile + 1 < tiles + count) prefetch_tile(out, outputs, tile + 1, 1, c);
             left >= LANES &&is_inside(tile, 1) ? finish_vector(f, 1, tile, sums, out, outputs, c, LANES)
                                                : finish_vector(f, 0, tile, sums, out, outputs, c, left);
+        }
 }
 
 static void convolve_blocks(const Part *parts, const float *weights, Finish f, float *out, float *sums, long inputs,

@@ -1,10 +1,13 @@
 """How the networks arrange their tensors."""
 
+from collections.abc import Sequence
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.ops import cpu
-from tacitflow.ops.cpu.elements import interleave
+from tacitflow.ops.cpu import elements
 
 
 def swap(both: Tensor, count: int | None = None) -> Tensor:
@@ -20,6 +23,13 @@ def leading(batch: Tensor, count: int) -> Tensor:
 
 def channels_last(tensor: Tensor) -> Tensor:
     """The order in memory that convolutions keep, and in which they need not reorder their input."""
-    if not cpu.wants_gradient(tensor) and cpu.takes(tensor) and tensor.shape[1] == 3 and tensor.is_contiguous():
-        return interleave(tensor)
+    if cpu.takes_without_gradient(tensor) and tensor.shape[1] == 3 and tensor.is_contiguous():
+        return elements.interleave(tensor)
     return tensor.contiguous(memory_format=torch.channels_last)
+
+
+def shuffle_pixels(image: Tensor, size: Sequence[int]) -> Tensor:
+    """Each four channels become 2 x 2 pixels of one, and the result is cut to that (height, width)."""
+    if cpu.takes_without_gradient(image) and image.stride(3) == 1:
+        return elements.shuffle_pixels(image, size)
+    return F.pixel_shuffle(image, 2)[..., : size[0], : size[1]]

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tacitflow.ops import cpu
+from tacitflow.ops.cpu.box import box_mean
 from tacitflow.ops.image.warp import sample
 
 SIDE_TAP = 1 / 6  # of the spline, one pixel from its middle
@@ -35,7 +37,9 @@ def sample_spline(coefficients: Tensor, points: Tensor) -> Tensor:
 
 
 def _three_taps(image: Tensor, side: float) -> Tensor:
-    padded = F.pad(image, (1, 1, 1, 1), mode="replicate")
     middle = 1 / side - 2
+    if cpu.takes_without_gradient(image):
+        return box_mean(image, 3, repeats=True, middle=middle)
+    padded = F.pad(image, (1, 1, 1, 1), mode="replicate")
     rows = (padded[..., :-2] + padded[..., 2:]).add_(padded[..., 1:-1], alpha=middle)
     return (rows[..., :-2, :] + rows[..., 2:, :]).add_(rows[..., 1:-1, :], alpha=middle).mul_(side**2)

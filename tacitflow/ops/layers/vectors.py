@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
@@ -31,6 +32,14 @@ def unit(vectors: Tensor, floor: float) -> tuple[Tensor, Tensor]:
     return vectors / length, length
 
 
+def unit_of_sum(one: Tensor, two: Tensor, floor: float, factor: Tensor | None = None) -> Tensor:
+    """The `unit` vectors of their sum, times an N x 1 x H x W `factor`."""
+    if cpu.takes_without_gradient(one, two, *(() if factor is None else [factor])):
+        return kernels.unit_of_sum(one, two, floor, factor)
+    units = unit(one + two, floor)[0]
+    return units if factor is None else units * factor
+
+
 class _ShortUnit(torch.autograd.Function):
     """With the gradient in closed form."""
 
@@ -56,14 +65,6 @@ class _ShortUnit(torch.autograd.Function):
         return grad if for_length is None else grad.addcmul_(units, for_length), None
 
 
-def best_channel(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """Each pixel's highest score and its channel, both as N x 1 x H x W."""
-    if not scores.requires_grad and cpu.takes(scores):
-        return kernels.best_channel(scores)
-    best, place = scores.max(1, keepdim=True)
-    return best, place
-
-
 def soft_argmax(scores: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:
     """The expected offset in each pixel's square window of scores, N x 2 x H x W.
 
@@ -71,8 +72,10 @@ def soft_argmax(scores: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:
     and twice its lead over the middle one.
     """
     places = scores.shape[1]
-    implementation = Peak.apply if places <= MOST_PLACES and cpu.takes(scores) else _plain_peak
-    step, rest = implementation(scores, _window(places, scores.dtype, scores.device), sharpness)
+    if places <= MOST_PLACES and cpu.takes(scores):
+        step, rest = Peak.apply(scores, kernel_window(places), sharpness)
+    else:
+        step, rest = _plain_peak(scores, _window(places, scores.dtype, scores.device), sharpness)
     mean, best, middle = step.detach(), rest[:, 3:], scores.detach()[:, places // 2, None]
     spread = rest[:, :3] - torch.cat([mean.square(), mean[:, :1] * mean[:, 1:]], dim=1)
     return step, torch.cat([spread, best, 2 * (best - middle)], dim=1)
@@ -84,6 +87,14 @@ def _window(places: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     span = range(-(math.isqrt(places) // 2), math.isqrt(places) // 2 + 1)
     rows = [(-PULL * (x * x + y * y), x, y, x * x, y * y, x * y) for y in span for x in span]
     return torch.tensor(rows, dtype=dtype, device=device).T.contiguous()
+
+
+@made_once(8)
+def kernel_window(places: int) -> Tensor:
+    """The same as the C kernels take it."""
+    table = F.pad(_window(places, torch.float32, torch.device("cpu"))[:3], (0, MOST_PLACES - places))
+    table[0, places:] = -1e30
+    return table
 
 
 def _plain_peak(scores: Tensor, table: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:

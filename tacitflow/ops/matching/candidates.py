@@ -9,7 +9,10 @@ from torch import Tensor
 
 from tacitflow.ops import cpu
 from tacitflow.ops.constants import constant, made_once
+from tacitflow.ops.cpu import candidates as kernels
+from tacitflow.ops.cpu import elements
 from tacitflow.ops.cpu.candidates import LOOKS, MOST_CANDIDATES, Choose, Probe
+from tacitflow.ops.image.filters import box_mean
 from tacitflow.ops.image.warp import pixel_grid, sample
 from tacitflow.ops.reference import piece_by_piece, plain_form_wanted
 
@@ -46,7 +49,7 @@ def neighbours(image: Tensor, offsets: Sequence[Offset]) -> Tensor:
     if not plain_form_wanted():  # the gradient of one gather is one scatter, but each slice needs its own
         places = torch.add(*_rows_and_columns(tuple(offsets), height, width, image.device))
         return image.flatten(2).gather(2, places.view(-1).expand(*image.shape[:2], -1)).unflatten(2, places.shape)
-    padded = _padded(image, margin)
+    padded = _padded(margin, image)
     return torch.stack([padded.narrow(2, margin + y, height).narrow(3, margin + x, width) for y, x in offsets], 2)
 
 
@@ -70,13 +73,20 @@ def match_along(own: Tensor, other: Tensor, flow: Tensor, candidates: Sequence[C
     flow = flow.detach()
     if len(candidates) <= MOST_CANDIDATES and cpu.takes(own, other, flow):
         table, margin = _table(flow, candidates)
-        return Probe.apply(own, other, _padded(flow, margin), table, margin)
+        return Probe.apply(own, other, _padded(margin, flow), table, margin)
     if piece_by_piece(own, other):
         own, flows = own.contiguous(), _shifts(flow, candidates)
         found = (sample(other, _add_offer(pixel_grid(flow), flows, each)) for each in candidates)
         return torch.stack([each.mul_(own).sum(1) for each in found], dim=1)
     points = pixel_grid(flow)[:, :, None] + offered(flow, candidates)
     return (sample(other, points.flatten(2, 3)).unflatten(2, points.shape[2:4]) * own[:, :, None]).sum(1)
+
+
+def with_tests(logits: Tensor, weight: Tensor, tests: Tensor, gain: float) -> Tensor:
+    """For `choose`: they gain what `match_along` found over 3 x 3 pixels, as far as the softplus of `weight` asks."""
+    if cpu.takes_without_gradient(logits, weight, tests):
+        return kernels.with_tests(logits, weight, tests, gain)
+    return 2 * torch.addcmul(logits, gain * F.softplus(weight), box_mean(tests, 3))
 
 
 def choose(flow: Tensor, logits: Tensor, trust: Tensor, look: Tensor, candidates: Sequence[Candidate]) -> Tensor:
@@ -86,7 +96,7 @@ def choose(flow: Tensor, logits: Tensor, trust: Tensor, look: Tensor, candidates
     """
     if len(candidates) <= MOST_CANDIDATES and look.shape[1] == LOOKS and cpu.takes(flow, logits, trust, look):
         table, margin = _table(flow, candidates)
-        return Choose.apply(_padded(torch.cat([flow, trust, look.contiguous()], dim=1), margin), logits, table, margin)
+        return Choose.apply(_padded(margin, flow, trust, look), logits, table, margin)
     if piece_by_piece(flow, logits, trust, look):
         return _choose_in_turn(flow, logits, trust, look.contiguous(), candidates)
     theirs = neighbours(torch.cat([trust, look], dim=1), [each.near for each in candidates])
@@ -113,7 +123,7 @@ def _choose_in_turn(
 def _shifts(image: Tensor, candidates: Sequence[Candidate]) -> Callable[[Offset], Tensor]:
     """From any of their offsets to a view of the pixels there."""
     (height, width), margin = image.shape[-2:], _table(image, candidates)[1]
-    padded = _padded(image, margin)
+    padded = _padded(margin, image)
     return lambda offset: padded.narrow(2, margin + offset[0], height).narrow(3, margin + offset[1], width)
 
 
@@ -141,5 +151,9 @@ def _margin(offsets: Sequence[Offset]) -> int:
     return max(abs(step) for offset in offsets for step in offset)
 
 
-def _padded(image: Tensor, margin: int) -> Tensor:
-    return F.pad(image.contiguous(), [margin] * 4, mode="replicate")
+def _padded(margin: int, *images: Tensor) -> Tensor:
+    """Joined by channel, with the border repeated."""
+    if cpu.takes_without_gradient(*images):
+        return elements.padded(margin, *images)
+    first, *others = (each.contiguous() for each in images)
+    return F.pad(torch.cat([first, *others], dim=1) if others else first, [margin] * 4, mode="replicate")
