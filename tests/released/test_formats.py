@@ -47,6 +47,15 @@ def test_the_second_built_in_model_gives_the_flow_that_it_gave(preset):
     np.testing.assert_allclose(estimate(*saved["frames"]), saved[preset], atol=1e-3)
 
 
+@pytest.mark.parametrize("preset", ["fast", "default", "best"])
+def test_the_third_built_in_model_gives_the_flow_that_it_gave(preset):
+    """The pairs need the far search, the backdrop and the global search. Every fourth pixel was kept."""
+    saved = np.load(VERSION_1.with_name("version_2") / "builtin_3_flow.npz")
+    estimate = tacitflow.load("builtin-3", device="cpu", preset=preset)
+    for frames, flow in zip(saved["frames"], saved[preset], strict=True):
+        assert np.abs(estimate(*frames)[::4, ::4] - flow).mean() < 1e-3
+
+
 def test_a_first_generation_run_resumes_and_todays_recipes_go_on_from_it(command, tmp_path):
     run = command("--resume", shutil.copytree(VERSION_1 / "tacit_run", tmp_path / "run")).folder
     assert list(step_lines(run)) == [1, 2]
