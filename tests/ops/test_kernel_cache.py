@@ -1,5 +1,6 @@
 import ctypes
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -53,3 +54,9 @@ def test_outside_linux_there_is_never_a_second_openmp(source, monkeypatch):
     monkeypatch.setattr(compiler.sys, "platform", "darwin")
     shutil.copy(Path(compiler.__file__).with_name("threads.c"), source)
     assert ctypes.CDLL(str(compiler.built(["cc", "-fPIC"]))).has_threads() == 0
+
+
+def test_the_kernels_compile_without_threads():
+    files = sorted(compiler.FOLDER.glob("*.c"))
+    done = subprocess.run(["cc", *compiler.ONE_THREAD.compiling, "-fsyntax-only", *files], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()

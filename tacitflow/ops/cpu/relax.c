@@ -89,8 +89,8 @@ void system_backward(long threads, const float *equations, const float *weights,
                      const float *of_links, float *for_equations, float *for_weights, float *for_diffs,
                      float *for_total, long batch, long height, long width) {
     long p = height * width;
-#define GET(image, channels, c) load(ROW_OF(image, channels) + (c)*p + x, left)
-#define PUT(image, channels, c, value) store(ROW_OF(image, channels) + (c)*p + x, value, left)
+#define GET(image, channels, c) load(ROW_OF(image, channels) + (c) * p + x, left)
+#define PUT(image, channels, c, value) store(ROW_OF(image, channels) + (c) * p + x, value, left)
 #pragma omp parallel num_threads(threads)
     {
 #pragma omp for
@@ -139,7 +139,7 @@ void relax(long threads, const float *inverse, const float *force, const float *
            float *steps, long sweeps, long batch, long height, long width) {
     long size = 2 * batch * height * width;
 #pragma omp parallel num_threads(threads)
-    for (long k = 0; k < sweeps; k++)
+    for (long k = 0; k < sweeps; k++) {
 #pragma omp for
         for (long row = 0; row < batch * height; row++) {
             Row r = row_at(inverse, links, row, height, width);
@@ -147,6 +147,7 @@ void relax(long threads, const float *inverse, const float *force, const float *
             float *now = steps + k * size + at, omega = omegas[k];
             ALONG_ROW(sweep, force + at, k ? now - size : now, now, now + size, omega);
         }
+    }
 }
 
 // From the gradient of a sweep's result to that of the sum which its inverse multiplies.
@@ -178,7 +179,7 @@ void relax_backward(long threads, const float *inverse, const float *force, cons
     long size = 2 * batch * height * width;
 #pragma omp parallel num_threads(threads)
     for (long k = sweeps - 1, turn = 0; k >= 0; k--, turn ^= 1)
-        for (long half = 0; half < 2; half++)
+        for (long half = 0; half < 2; half++) {
 #pragma omp for
             for (long row = 0; row < batch * height; row++) {
                 Row r = row_at(inverse, links, row, height, width);
@@ -193,4 +194,5 @@ void relax_backward(long threads, const float *inverse, const float *force, cons
                               omega);
                 }
             }
+        }
 }
