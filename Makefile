@@ -21,7 +21,7 @@ endif
 .PHONY: $(BIN)/pip
 endif
 
-.PHONY: install demo test check lint pytest quick-pytest browser oldest newest aarch64 clang wheel test-wheel
+.PHONY: install demo test check lint pytest quick-pytest browser oldest newest aarch64 clang wheel test-wheel wine
 
 install: .venv/.installed
 
@@ -60,6 +60,10 @@ wheel: .venv/.installed-wheel
 
 test-wheel: .venv/.installed-dev .venv/.installed-wheel
 	TESTS_WHEEL=1 $(BIN)/pytest tests/ops/test_prebuilt.py
+
+wine: .venv/.installed-wheel
+	$(PIP) uv
+	tests/ops/wine.sh $(BIN)/python
 
 # The report's tests drive Chromium.
 browser:

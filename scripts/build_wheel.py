@@ -11,28 +11,43 @@ from pathlib import Path
 
 from hatchling.builders.wheel import WheelBuilder
 
-from tacitflow.ops.cpu.compiler import CLANG_ON_TORCHS, FLAGS, GCC_ON_TORCHS, built, with_checksum
+from tacitflow.ops.cpu.compiler import CLANG_ON_TORCHS, FLAGS, FOLDER, GCC_ON_TORCHS, built, with_checksum
 from tacitflow.ops.cpu.prebuilt import LIBRARIES, library_name
 
 REPO = Path(__file__).resolve().parents[1]
 OLDEST_GLIBC = 28  # torch's wheels are manylinux_2_28
 
 # No more instructions than torch has checked for when it names a CPU's capability.
-AVX2 = ("-march=x86-64", "-mavx2", "-mfma")
+AVX2 = ("-mavx2", "-mfma")
 AVX512 = (*AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq")
-ZIG = (sys.executable, "-m", "ziglang", "cc", "-g0")
-MAC = ("--target=aarch64-macos.14.0", "-Wl,-install_name,kernels.so")  # the oldest macOS of torch's wheel
-TARGETS = {  # Linux needs GCC, because Clang's code cannot run on the GNU OpenMP that torch has there
-    "linux-x86_64-avx2": (("x86_64-linux-gnu-gcc", *AVX2), GCC_ON_TORCHS),
-    "linux-x86_64-avx512": (("x86_64-linux-gnu-gcc", *AVX512), GCC_ON_TORCHS),
+
+# Linux needs GCC, because Clang's code cannot run on the GNU OpenMP that torch has there.
+LINUX = ("x86_64-linux-gnu-gcc", "-march=x86-64")
+ZIG = (sys.executable, "-m", "ziglang")
+MAC = (*ZIG, "cc", "-g0", "--target=aarch64-macos.14.0", "-Wl,-install_name,kernels.so")  # torch needs macOS 14 too
+LONG_64 = ("-include", str(FOLDER / "long64.h"), "-Werror=shift-count-overflow")  # 1L still has 32 bits
+WINDOWS = (*ZIG, "cc", "-g0", "--target=x86_64-windows-gnu", *LONG_64)
+IMPORTS = REPO / "build/libiomp5md.lib"  # a DLL must say in which other it finds each function
+ON_INTELS = CLANG_ON_TORCHS._replace(linking=(str(IMPORTS),))
+
+TARGETS = {
+    "linux-x86_64-avx2": ((*LINUX, *AVX2), GCC_ON_TORCHS),
+    "linux-x86_64-avx512": ((*LINUX, *AVX512), GCC_ON_TORCHS),
     "linux-aarch64": (("aarch64-linux-gnu-gcc",), GCC_ON_TORCHS),
-    "darwin-arm64": ((*ZIG, *MAC), CLANG_ON_TORCHS),
+    "darwin-arm64": (MAC, CLANG_ON_TORCHS),
+    "win32-x86_64-avx2": ((*WINDOWS, *AVX2), ON_INTELS),
+    "win32-x86_64-avx512": ((*WINDOWS, *AVX512), ON_INTELS),
 }
 
 
 def compiled(target: str) -> Path:
     command, threads = TARGETS[target]
     try:
+        if threads is ON_INTELS:
+            IMPORTS.parent.mkdir(exist_ok=True)
+            listed = Path(__file__).with_name("libiomp5md.def")
+            line = [*ZIG, "dlltool", "-m", "i386:x86-64", "-d", str(listed), "-l", str(IMPORTS)]
+            subprocess.run(line, capture_output=True, check=True)
         library = built([*command, *FLAGS], threads)
     except FileNotFoundError as error:
         sys.exit(f"{target} needs {error.filename}; docs/kernels.md names the packages.")

@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -79,8 +80,8 @@ def test_each_library_is_for_the_cpu_that_its_name_gives(installed):
 
     assert content("darwin-arm64").read_bytes()[:8] == bytes.fromhex("cffaedfe 0c000001")  # Mach-O, arm64
     assert content("linux-aarch64").read_bytes()[18] == 183  # ELF's EM_AARCH64
-    for vectors, is_wide in (("avx2", False), ("avx512", True)):
-        code = subprocess.check_output(["x86_64-linux-gnu-objdump", "-d", content(f"linux-x86_64-{vectors}")])
+    for system, (vectors, is_wide) in product(("linux", "win32"), (("avx2", False), ("avx512", True))):
+        code = subprocess.check_output(["x86_64-linux-gnu-objdump", "-d", content(f"{system}-x86_64-{vectors}")])
         assert b"vfmadd" in code
         assert (b"%zmm" in code) == is_wide
 
@@ -152,6 +153,11 @@ def test_a_library_is_not_loaded_without_torchs_openmp(carried, monkeypatch):
 def test_the_library_is_chosen_by_the_cpus_vectors(carried, monkeypatch):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")
     assert "none are prebuilt for linux-x86_64-default" in prepare_kernels(CPU)
+
+
+def test_no_kernel_is_called_with_a_c_long():
+    """On Windows it has 32 bits, and the kernels' `long` has 64. Use c_int64."""
+    assert [path.name for path in compiler.FOLDER.glob("*.py") if "c_long" in path.read_text()] == []
 
 
 def test_a_library_that_needs_a_newer_glibc_than_torch_is_refused(carried):

@@ -19,7 +19,7 @@ WIDEST_VECTOR = 16  # floats
 LARGE = 1 << 18  # floats
 
 _CPU = torch.device("cpu")
-_NUMBERS: dict[type, Any] = {int: ctypes.c_long, bool: ctypes.c_long, float: ctypes.c_float}
+_NUMBERS: dict[type, Any] = {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_float}
 
 
 @cache
@@ -55,7 +55,7 @@ def _function(name: str, arguments: tuple[Any, ...]) -> Any:
     """Its first call declares its types: whatever is not a number is a pointer."""
     function = getattr(library(), name)
     if function.argtypes is None:
-        function.restype = ctypes.c_long
+        function.restype = ctypes.c_int64
         function.argtypes = [_NUMBERS.get(type(each), ctypes.c_void_p) for each in arguments]
     return function
 

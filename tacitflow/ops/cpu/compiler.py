@@ -108,8 +108,11 @@ def _threads(command: list[str], is_clang: bool) -> Threads:
 
 def share_torchs_openmp(is_clang: bool) -> bool:
     """Show it to the libraries that are loaded later, and tell whether that compiler's code will run on it."""
+    folder = Path(torch.__file__).parent / "lib"
+    if sys.platform == "win32":  # torch has loaded all of that folder, and a library finds a loaded DLL by its name
+        return (folder / "libiomp5md.dll").is_file()
     entry = "__kmpc_fork_call" if is_clang else "GOMP_parallel"
-    path = Path(torch.__file__).parent / "lib" / f"libtorch_cpu.{'dylib' if sys.platform == 'darwin' else 'so'}"
+    path = folder / f"libtorch_cpu.{'dylib' if sys.platform == 'darwin' else 'so'}"
     try:
         torchs, place = ctypes.CDLL(str(path)), (ctypes.c_char_p * 4)()  # a Dl_info, which opens with the file's name
         torchs.dladdr(torchs.omp_get_thread_num, place)

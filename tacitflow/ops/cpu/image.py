@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 class _Image(ctypes.Structure):
-    _fields_ = (("data", ctypes.c_void_p), ("channels", ctypes.c_long), ("strides", ctypes.c_long * 4))
+    _fields_ = (("data", ctypes.c_void_p), ("channels", ctypes.c_int64), ("strides", ctypes.c_int64 * 4))
 
 
 def described(*images: Tensor) -> ctypes.Array[_Image]:

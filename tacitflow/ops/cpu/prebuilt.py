@@ -20,7 +20,7 @@ class Prebuilt(ctypes.CDLL):
 
 def this_target() -> str:
     """Such as linux-x86_64-avx2. On x86-64, torch tells which vectors the CPU has; its AVX2 includes FMA."""
-    machine = platform.machine()
+    machine = platform.machine().replace("AMD64", "x86_64")  # as Windows calls it
     vectors = [torch.backends.cpu.get_cpu_capability()] if machine == "x86_64" else []
     return "-".join([sys.platform, machine, *vectors]).lower()
 

@@ -40,7 +40,7 @@ typedef struct {
 INLINE void find_line(long index, long step, long length, long start, long apart, long found[6]) {
     long first = step == 1 ? 4 * index - 1 : index / step * 4 * step + index % step - step;
     UNROLLED for (long i = 0, at = first; i < 6; i++, at += step) found[i] =
-        at < 0 || at >= length ? -(1L << 46) : (start + at) * apart;
+        at < 0 || at >= length ? -(1LL << 46) : (start + at) * apart;
 }
 
 static void find_tiles(Grid g, long first, long count, Tile *tiles) {

@@ -69,7 +69,7 @@ class _Finish(NamedTuple):
 class _Part(ctypes.Structure):
     _fields_ = (
         *(("data", ctypes.c_void_p), ("gate", ctypes.c_void_p)),
-        *(("channels", ctypes.c_long), ("pitch", ctypes.c_long), ("slope", ctypes.c_float)),
+        *(("channels", ctypes.c_int64), ("pitch", ctypes.c_int64), ("slope", ctypes.c_float)),
     )
 
 
