@@ -37,9 +37,9 @@ def median_seconds(run: Callable[[], Any]) -> tuple[Any, float]:
 
 
 @torch.no_grad()
-def in_torch(options: argparse.Namespace, pair: list[np.ndarray], compiler: str | None = None) -> np.ndarray:
-    if compiler:
-        os.environ["CC"] = compiler
+def in_torch(options: argparse.Namespace, pair: list[np.ndarray], kernels: bool = True) -> np.ndarray:
+    if not kernels:
+        os.environ["TACITFLOW_NO_C_KERNELS"] = "1"
     module = load(options.model, device="cpu", preset=options.preset).module
     flow, seconds = median_seconds(partial(module, *map(torch.from_numpy, pair)))
     print(f"{prepare_kernels(torch.device('cpu'))}: {seconds:.2f} s a pair", flush=True)
@@ -58,7 +58,7 @@ def main() -> None:
     pair = [each.numpy() for each in as_batches([frames], (height, width))]
     expected = in_torch(options, pair)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        pool.submit(in_torch, options, pair, "false").result()
+        pool.submit(in_torch, options, pair, kernels=False).result()
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = torch.get_num_threads()

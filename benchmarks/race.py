@@ -12,7 +12,10 @@ from scoring import Labelled, real_pairs, show_score
 from tacitflow import load
 
 LENGTHS = (80, 100, 125, 160, 200, 250, 320, 400)  # steps
-ENTRANTS = {"tacit without the C kernels": ("tacit", {"CC": "false"}), "tacit_quick": ("tacit_quick", {})}
+ENTRANTS = {
+    "tacit without the C kernels": ("tacit", {"TACITFLOW_NO_C_KERNELS": "1"}),
+    "tacit_quick": ("tacit_quick", {}),
+}
 
 
 def seconds_to_dis(name: str, seed: int, groups: dict[str, list[Labelled]]) -> float:

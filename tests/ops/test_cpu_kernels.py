@@ -41,7 +41,9 @@ from tacitflow.ops.variational.relax import chebyshev, differences, variational_
 from tests.ops.emulated import BUILDS, emulated
 from tests.support import TINY, step_lines
 
-NARROWER = ["-mno-avx512f", "-mno-avx"] if platform.machine() == "x86_64" else []
+NARROWER = {"AVX512": ["-mno-avx512f", "-mno-avx"], "AVX2": ["-mno-avx"]}.get(
+    torch.backends.cpu.get_cpu_capability(), []
+)
 EMULATING = bool(os.environ.get("TESTS_AARCH64"))
 SEEDS = range(6)
 CANDIDATES = [Candidate(), *along_axes(1, 8), *along_diagonals(2), *carried_on(3, 8), Candidate(of_near=0)]
