@@ -11,7 +11,9 @@ from tests.support import PLUGIN, REPO
 
 @pytest.mark.slow
 def test_one_graph_of_the_built_in_model_takes_any_batch_and_size(command, real_data):
-    session, estimator = onnxruntime.InferenceSession(command("export").folder), tacitflow.load()
+    exported = command("export")
+    assert "W:onnxruntime" not in exported.err
+    session, estimator = onnxruntime.InferenceSession(exported.folder), tacitflow.load()
     assert session.get_modelmeta().custom_metadata_map == provenance_of(None, estimator) | {"preset": "default"}
     scene = min(real_data.glob("middlebury/other-data/*"))
     whole = np.stack([cv2.imread(str(scene / f"frame{n}.png"), cv2.IMREAD_COLOR_RGB) for n in (10, 11)])

@@ -59,7 +59,8 @@ class Graph:
         """ONNX works out the results' types and shapes. Where sizes are inputs, only the caller knows the `dims`."""
         names = [each.name if each else "" for each in inputs]
         key = (op, *names, outputs, repr(attributes))
-        for body in self._bodies:
+        # onnxruntime prints a warning for a body that reads both a tensor and a slice of it from outside.
+        for body in self._bodies[-1:] if op == "Slice" else self._bodies:
             if key in body.results:
                 return body.results[key]
         node = helper.make_node(op, names, [f"t{next(self._numbers)}" for _ in range(outputs)], **attributes)
