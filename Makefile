@@ -3,7 +3,8 @@ PYTHON ?= python3
 TORCH ?= 'torch==2.13.0; python_version < "3.15"' 'torch; python_version >= "3.15"'
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile
-PYTEST := $(BIN)/pytest --numprocesses=2 --dist=worksteal
+# On two cores, a third worker fills the time that tests spend waiting.
+PYTEST := $(BIN)/pytest --numprocesses=3 --dist=worksteal
 # Modules are compiled when they are first imported. Without that cache, each start takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 

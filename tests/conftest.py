@@ -20,7 +20,7 @@ import torch
 from tacitflow.cli import main
 from tests.support import REPO, TINY, shared_folder
 
-torch.set_num_threads(1)  # the suite runs one test on each core
+torch.set_num_threads(1)  # the suite runs several tests at once
 cv2.setNumThreads(0)
 gc.set_threshold(100_000)  # each full collection walks all of torch, and tracing sets off many
 os.environ["OMP_NUM_THREADS"] = "1"
