@@ -231,6 +231,8 @@ def test_searches(kernels):
     assert_same_values(lambda *given: torch.cat(near_search(*given), dim=1), ours, ours.roll(2, 3))
     leap = wide_search(ours, ours.roll((-5, 7), (2, 3)), ours[:, :1])[0][0, :, 8:, :-8]
     assert leap.flatten(1).unique(dim=1).tolist() == [[7], [-5]]
+    blank = torch.zeros(1, 16, 9, 20)  # of tied scores, the first wins
+    assert_same_values(lambda *given: wide_search(*given)[0], blank, blank, blank[:, :1])
 
 
 def test_clues(kernels):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from tacitflow.models.smoother import Smoother
 from tacitflow.models.tacit.network import Parts, Tacit, TacitConfig
-from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, FilterBank, Level
+from tacitflow.models.tacit.parts import FEATURES, Decoder, FilterBank, Level
 from tacitflow.models.tacit.presets import PRESETS, Preset
 from tacitflow.ops.constants import constant
 from tacitflow.ops.distances.census import to_grey
@@ -19,6 +19,7 @@ from tacitflow.ops.layers.convolution import Conv
 from tacitflow.ops.layers.vectors import dot, soft_argmax, unit
 from tacitflow.ops.matching.candidates import Candidate, along_axes, carried_on, match_along, neighbours
 from tacitflow.ops.matching.correlation import correlation
+from tacitflow.ops.matching.search import NEAR_RADIUS, WINDOW
 
 DECODERS = {"small": (32, (1, 2, 4)), "medium": (48, (1, 2, 4, 1)), "large": (96, (1, 2, 4, 8, 2, 1))}
 FAINT = 0.02  # of the frames' deviation; weaker texture is not raised to full strength
@@ -67,7 +68,7 @@ class Matcher(nn.Module):
     def forward(self, level: Level, flow: Tensor, opposite: Tensor, state: Tensor, wide: bool) -> tuple[Tensor, Tensor]:
         inside = lands_inside(flow)
         warped = channels_last(warp(level.other, 2 * double(flow, level.other.shape[-2:])))
-        costs = correlation(FEATURES * level.features, self.encode(warped)[0] * inside, RADIUS)
+        costs = correlation(FEATURES * level.features, self.encode(warped)[0] * inside, NEAR_RADIUS)
         step, peak = soft_argmax(self.sharpness * box_mean(costs, 3), 15)
         certainty = [peak[:, :3].asinh(), peak[:, 3:] / self.sharpness.detach()]
         mismatch = flow + warp(opposite, flow)

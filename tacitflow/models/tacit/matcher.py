@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from tacitflow.models.tacit.parts import FEATURES, RADIUS, WINDOW, Decoder, FilterBank, Level
+from tacitflow.models.tacit.parts import FEATURES, Decoder, FilterBank, Level
 from tacitflow.ops.image.layout import leading, swap
 from tacitflow.ops.image.strips import in_strips
 from tacitflow.ops.layers.activations import saturate
@@ -22,7 +22,7 @@ from tacitflow.ops.matching.candidates import (
     with_tests,
 )
 from tacitflow.ops.matching.clues import Evidence, clues, roughness, seen_along
-from tacitflow.ops.matching.search import WIDE_RADIUS, near_search, wide_search
+from tacitflow.ops.matching.search import NEAR_RADIUS, WIDE_RADIUS, WINDOW, near_search, wide_search
 
 DECODERS = {"small": (32, (1, 2, 4)), "medium": (64, (1, 2, 4, 1)), "large": (96, (1, 2, 4, 8, 2, 1))}
 FAINT = 0.01  # of the frames' deviation; weaker texture is not raised to full strength
@@ -69,7 +69,7 @@ class Matcher(nn.Module):
 
     def forward(self, level: Level, flow: Tensor, opposite: Tensor, state: Tensor, wide: bool) -> tuple[Tensor, Tensor]:
         seen = seen_along(flow, level.other, level.other_colour, opposite)
-        margin = 3 + (WIDE_RADIUS if wide else RADIUS) + self.decoder.reach
+        margin = 3 + (WIDE_RADIUS if wide else NEAR_RADIUS) + self.decoder.reach
         given = [level.features, level.context, flow, state, *seen]
         flow, state, *choice = in_strips(partial(self._correct, wide), given, margin, numbers=700 if wide else 400)
         del seen, given

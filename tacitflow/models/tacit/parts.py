@@ -12,11 +12,8 @@ from tacitflow.ops.image.warp import full_precision, no_autocast
 from tacitflow.ops.layers.activations import squash as squash
 from tacitflow.ops.layers.convolution import Residual, mix_channels
 from tacitflow.ops.layers.vectors import unit
-from tacitflow.ops.matching.search import NEAR_RADIUS
 
 FEATURES = 16
-RADIUS = NEAR_RADIUS  # cells that one pass searches
-WINDOW = (2 * RADIUS + 1) ** 2
 
 
 class Level(NamedTuple):

@@ -202,15 +202,10 @@ INLINE vec unlike(const Plan *p, const float *here, long k, long plane, long lef
 
 // The candidates' shares, and the flow that they give.
 INLINE void weigh(const Plan *p, const float *here, const float *logits, vec shares[MOST], vec mixed[2], long left) {
-    vec top = (vec){0} - 1e30f, total = {0}, own[PLANES];
-    UNROLLED for (long c = 3; c < PLANES; c++) own[c] = load(here + c * p->plane, left);
+    vec top = (vec){0} - 1e30f, total = {0};
     for (long k = 0; k < p->count; k++) {
-        const float *near = here + p->near[k];
-        vec logit = load(logits + k * p->height * p->width, left) + load(near + 2 * p->plane, left);
-        UNROLLED for (long c = 3; c < PLANES; c++) {
-            vec apart = load(near + c * p->plane, left) - own[c];
-            logit -= apart * apart;
-        }
+        vec logit = load(logits + k * p->height * p->width, left) + load(here + 2 * p->plane + p->near[k], left);
+        UNROLLED for (long c = 3; c < PLANES; c++) logit -= unlike(p, here, k, c, left) * unlike(p, here, k, c, left);
         shares[k] = logit, top = greater(top, logit);
     }
     for (long k = 0; k < p->count; k++) total += shares[k] = exponential(greater((vec){0} - 40, shares[k] - top));

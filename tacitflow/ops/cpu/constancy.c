@@ -1,5 +1,5 @@
 // The equations of constancy.py, on N x H x W grey images.
-#include "vector.h"
+#include "image.h"
 
 enum { MARGIN = 2 };
 
@@ -81,7 +81,7 @@ INLINE void equations_row(const float *work, const float *flow, float *out, long
         vec misfit = root(one * xt * xt + two * yt * yt + slack * slack);
         const float *own = flow + 2 * n * plane + y * width + x;
         vec u = lane_numbers() + (float)x + load(own, left), v = (float)y + load(own + plane, left);
-        mask inside = (u >= -0.5f) & (u <= width - 0.5f) & (v >= -0.5f) & (v <= height - 0.5f);
+        mask inside = lands_inside(u, v, height, width);
         one = choose(inside, one / misfit, (vec){0}), two = choose(inside, two / misfit, (vec){0});
         vec terms[] = {one * xx * xx + two * xy * xy,  one * xy * xy + two * yy * yy,  one * xx * xy + two * xy * yy,
                        -one * xx * xt - two * xy * yt, -one * xy * xt - two * yy * yt, misfit};

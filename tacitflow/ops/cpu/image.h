@@ -28,6 +28,11 @@ INLINE void write_span(const Image *image, long channel, Span at, vec value) {
     store(pixel_at(image, at.n, at.y, at.x) + channel * image->channel, value, at.left);
 }
 
+// As in warp.py, of the points that a flow leads to.
+INLINE mask lands_inside(vec x, vec y, long height, long width) {
+    return (x >= -0.5f) & (x <= width - 0.5f) & (y >= -0.5f) & (y <= height - 0.5f);
+}
+
 // The threads share the rows.
 #define EACH_SPAN(at, batch, height, width)                                                                         \
     _Pragma(                                                                                                        \

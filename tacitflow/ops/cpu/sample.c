@@ -161,8 +161,7 @@ void seen_along(long threads, const Image *images, const float *image, const flo
         long plane = height * width;
         read_colours(colour + at.n * plane * 3, s, pixel_at(images + COLOUR, at.n, at.y, at.x), least(LANES, at.left),
                      plane);
-        mask inside = (x >= -0.5f) & (x <= width - 0.5f) & (y >= -0.5f) & (y <= height - 0.5f);
-        write_span(images + INSIDE, 0, at, choose(inside, all(1), (vec){0}));
+        write_span(images + INSIDE, 0, at, choose(lands_inside(x, y, height, width), all(1), (vec){0}));
         for (long c = 0; c < 2; c++)
             write_span(images + MISMATCH, c, at, flow[c] + read_plane(opposite + (2 * at.n + c) * plane, &s));
     }

@@ -7,10 +7,11 @@ from tacitflow.ops.cpu.build import ask, channels_last, new_floats, new_image, r
 from tacitflow.ops.cpu.image import described
 
 CHANNELS, NEAR_RADIUS, WIDE_RADIUS = 16, 3, 7
+WINDOW = (2 * NEAR_RADIUS + 1) ** 2  # costs of the near search
 
 
 def near_search(ours: Tensor, theirs: Tensor, table: Tensor, sharpness: float) -> tuple[Tensor, Tensor, Tensor]:
-    costs, found = new_image(ours, (2 * NEAR_RADIUS + 1) ** 2), new_floats(len(ours), 7, *ours.shape[2:])
+    costs, found = new_image(ours, WINDOW), new_floats(len(ours), 7, *ours.shape[2:])
     _search(ours, theirs, (costs, found), NEAR_RADIUS, table, sharpness)
     return costs, found[:, :2], found[:, 2:]
 

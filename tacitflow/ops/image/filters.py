@@ -21,7 +21,7 @@ def box_mean(image: Tensor, side: int) -> Tensor:
 
 def local_mean(image: Tensor, side: int) -> Tensor:
     """The same, with the border repeated. It is never in half precision, which cannot tell a flow from its mean."""
-    if _suits_kernel(image):
+    if cpu.takes_without_gradient(image):
         return box.box_mean(image, side, repeats=True)
     with no_autocast(image):
         return _box_by_convolution(F.pad(full_precision(image), [side // 2] * 4, mode="replicate"), side, 0)
@@ -53,25 +53,25 @@ def pad_to_even(image: Tensor, margin: int) -> Tensor:
 
 def filter_and_halve(image: Tensor, kernels: Tensor) -> Tensor:
     """The responses to K x C x 6 x 6 filters, on the grid that `halve` gives."""
-    if len(kernels) <= MOST_FILTERS and kernels.shape[1:] == (image.shape[1], 6, 6) and _suits_kernel(image):
+    if (
+        len(kernels) <= MOST_FILTERS
+        and kernels.shape[1:] == (image.shape[1], 6, 6)
+        and cpu.takes_without_gradient(image)
+    ):
         return Filter.apply(image, kernels)
     return F.conv2d(pad_to_even(image, 2), kernels, stride=2)
 
 
 def halve(image: Tensor) -> Tensor:
     """Blurred, at half the size rounded up. A new pixel's centre lies amid 2 x 2 old ones."""
-    if _suits_kernel(image):
+    if cpu.takes_without_gradient(image):
         return filters.halve(image)
     return blur(pad_to_even(image, 1), (1, 3, 3, 1), stride=2)
 
 
-def _suits_kernel(image: Tensor) -> bool:
-    return not image.requires_grad and cpu.takes(image)
-
-
 def double(image: Tensor, size: Sequence[int]) -> Tensor:
     """Bilinearly back to the (height, width) that `halve` was given."""
-    if _suits_kernel(image):
+    if cpu.takes_without_gradient(image):
         return filters.double(image, size)
     doubled = Double.apply(image) if cpu.takes(image) else F.interpolate(image, scale_factor=2.0, mode="bilinear")
     return doubled[..., : size[0], : size[1]]

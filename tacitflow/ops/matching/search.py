@@ -5,7 +5,7 @@ from torch import Tensor
 
 from tacitflow.ops import cpu
 from tacitflow.ops.cpu import search as kernels
-from tacitflow.ops.cpu.search import CHANNELS, NEAR_RADIUS, WIDE_RADIUS
+from tacitflow.ops.cpu.search import CHANNELS, NEAR_RADIUS, WIDE_RADIUS, WINDOW
 from tacitflow.ops.image.filters import box_mean
 from tacitflow.ops.layers.vectors import kernel_window, soft_argmax
 from tacitflow.ops.matching.correlation import correlation
@@ -16,7 +16,7 @@ SHARPNESS = 15
 def near_search(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The costs, and both results of their scores' `soft_argmax`."""
     if _suits_kernel(ours, theirs):
-        return kernels.near_search(ours, theirs, kernel_window((2 * NEAR_RADIUS + 1) ** 2), SHARPNESS)
+        return kernels.near_search(ours, theirs, kernel_window(WINDOW), SHARPNESS)
     costs = correlation(ours, theirs, NEAR_RADIUS)
     return costs, *soft_argmax(box_mean(costs, 3), SHARPNESS)
 

@@ -33,7 +33,7 @@ def constancy(grey: Tensor, other: Tensor, flow: Tensor, spline: bool = False) -
     no gradient. With `spline`, the images are those that `spline_pair` gives.
     """
     flow = flow.detach()
-    if grey.requires_grad or other.requires_grad or not cpu.takes(grey, other, flow):
+    if not cpu.takes_without_gradient(grey, other, flow):
         (theirs,) = in_strips(partial(_sampled, other, spline), [pixel_grid(flow) + flow], margin=0, numbers=30)
         form = _plain if plain_form_wanted() else _stacked
         equations, misfit = in_strips(form, [grey, theirs, lands_inside(flow)], margin=2, numbers=60)

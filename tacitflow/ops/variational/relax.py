@@ -19,7 +19,7 @@ DAMPING = 1e-3
 
 def differences(image: Tensor) -> Tensor:
     """The channels from each pixel to the one on its right, then those to the one below; zero where there is none."""
-    if not image.requires_grad and cpu.takes(image):
+    if cpu.takes_without_gradient(image):
         return relax.differences(image)
     across, below = image[..., 1:] - image[..., :-1], image[..., 1:, :] - image[..., :-1, :]
     return torch.cat([F.pad(across, (0, 1)), F.pad(below, (0, 0, 0, 1))], dim=1)
