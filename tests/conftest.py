@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,9 @@ import fsspec
 import pytest
 import torch
 
+import tacitflow.utils.workers
 from tacitflow.cli import main
+from tacitflow.datasets.loading import workers
 from tests.support import REPO, TINY, shared_folder
 
 torch.set_num_threads(1)  # the suite runs several tests at once
@@ -26,7 +28,10 @@ gc.set_threshold(100_000)  # each full collection walks all of torch, and tracin
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["PYTHONPATH"] = os.pathsep.join([str(REPO), str(REPO / "tests/startup")])
 os.environ["TRITON_INTERPRET"] = str(int(not torch.cuda.is_available()))  # read when Triton is imported
-multiprocessing.set_forkserver_preload(["tacitflow.cli.train", "torch._dynamo", "torch.distributed.fsdp"])
+# One server forks the ranks of `forked` and the loader's workers. Unlike a run's own, it must not block signals.
+workers.PRELOADED += ["tacitflow.cli.train", "torch._dynamo", "torch.distributed.fsdp"]
+multiprocessing.set_forkserver_preload(workers.PRELOADED)
+tacitflow.utils.workers.stop_signals_blocked = nullcontext
 
 SLOW_FIXTURES = {"process", "background", "forked", "s3_server"}
 

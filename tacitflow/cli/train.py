@@ -24,5 +24,5 @@ def run(arguments: Sequence[str]) -> None:
     add("--version", action="version", version=__version__)
     add_run_flags(parser, Request.exp_folder)
     options = parser.read(arguments)
-    if folder := launch(request_from(options, arguments), pick_device(options.device), options.nproc, options.plugin):
+    if folder := launch(request_from(options, arguments), pick_device(options.device), options.nproc):
         print(folder)

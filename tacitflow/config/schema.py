@@ -38,6 +38,7 @@ class ModelConfig(Section):
     free_keys: ClassVar[tuple[str, ...]] = ()  # those that may differ from the ones that weights were made with
     inherited_keys: ClassVar[tuple[str, ...]] = ()  # those that a run takes over from the weights that it starts with
     optional_parts: ClassVar[Mapping[str, str]] = {}  # the key that switches each on, and the prefix of its tensors
+    pyramid: ClassVar[bool] = False  # its further estimates are coarser levels, which a loss may leave out
 
     @property
     def needs_segments(self) -> bool:

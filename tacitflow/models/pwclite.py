@@ -1,7 +1,7 @@
 """PWC-Lite: the network of ARFlow (Liu et al., CVPR 2020) with the upsampler of UnSAMFlow (Yuan et al., CVPR 2024)."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -37,6 +37,8 @@ class PWCLiteConfig(ModelConfig):
     aggregation_type: Literal["concat", "residual"] = "concat"
     input_boundary: bool = False
     input_adj_map: bool = False
+
+    pyramid: ClassVar = True
 
     @property
     def needs_segments(self) -> bool:

@@ -54,7 +54,7 @@ def run_fit(fit: Fit, request: Request, processes: int | None) -> str | None:
         start = [_model_layer(model, weights, config)] if weights else []
         request = replace(request, config=config, name=name or "footage", layers=[*request.layers, *start])
     device = pick_device(request.device)
-    if folder := launch(request, device, processes, request.plugin):
+    if folder := launch(request, device, processes):
         if verdict := write_report([folder], storage.join(folder, REPORT), device)[0].verdict:
             log.info("%s", verdict)
         log.info("Report: %s", storage.join(folder, REPORT))

@@ -1,5 +1,7 @@
 """This process's place among those of a run, and the few things that they do together."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -9,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from tacitflow.utils.devices import usable_cores
+from tacitflow.utils.errors import CommandError
 
 Value = TypeVar("Value")
 
@@ -74,3 +77,14 @@ class Ranks:
         if self.count > 1:
             dist.broadcast_object_list(values, src=0)
         return values[0]
+
+    @contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """A `CommandError` in this block on any rank is raised on all. The block must not talk to the other ranks."""
+        own = None
+        try:
+            yield
+        except CommandError as error:
+            own = error
+        if first := next(filter(None, self.gather(own)), None):
+            raise own or first

@@ -32,3 +32,13 @@ def stop_requests(pass_on: Callable[[int], None] = lambda _: None, insistable: b
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def stop_signals_blocked() -> Iterator[None]:
+    """They arrive after this block. A process that is started within it never gets them."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

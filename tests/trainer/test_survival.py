@@ -105,7 +105,7 @@ def test_the_slurm_script_saves_the_step_that_a_signal_finds(tmp_path):
             wait_for(lambda: (folder / "metrics.jsonl").exists() and (folder / "metrics.jsonl").stat().st_size)
             everyone = family(script.pid)
             first, second = (family(int((tmp_path / f"pid{node}").read_text())) for node in (0, 1))
-            assert len(first) == len(second) == 3  # torchrun, its rank, and that rank's loader worker
+            assert len(first) == len(second) == 5  # torchrun, its rank, multiprocessing's two, and a loader worker
             os.kill(second[0], signal.SIGUSR1)
             for pid in first:
                 os.kill(pid, signal.SIGTERM)

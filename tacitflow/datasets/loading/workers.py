@@ -1,41 +1,142 @@
-"""Loading in worker processes, which last exactly as long as their rank wants them."""
+"""Loading ahead in worker processes, which last exactly as long as their rank wants them.
 
-import signal
-import traceback
-from collections.abc import Generator
+torch's DataLoader does not fit. It waits for ever for a worker that is killed while it sends, its wait cannot be
+given up, and its workers can abort as they exit. Ours are never forked from the rank: a library that has started
+threads there, as FFmpeg does, would wait in the copy for threads that do not exist.
+"""
+
+import os
+import pickle
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial
-from multiprocessing import active_children
-from typing import Any
+from itertools import islice
+from multiprocessing.pool import ThreadPool
+from typing import Any, TypeVar
 
 import cv2
-from torch.utils.data import DataLoader, Dataset
+import torch
 
 from tacitflow.storage import read_cache
-from tacitflow.utils.errors import TrainingStopped
-from tacitflow.utils.signals import STOP_SIGNALS
+from tacitflow.utils import plugin_modules
+from tacitflow.utils.errors import InputError, TrainingStopped
+from tacitflow.utils.workers import WorkerDied, fresh_processes
+from tacitflow.utils.workers import workers as worker_processes
+
+Key = TypeVar("Key")
+Item = TypeVar("Item")
+
+AHEAD = 2  # items for each worker
+ASK_EVERY = 0.5  # seconds
+PRELOADED = ["torch", "cv2", "pydantic"]  # imported once for all the workers of a rank
+
+_waiting: ContextVar[Callable[[float], None] | None] = ContextVar("waiting", default=None)
 
 
-def loaded(dataset: Dataset[Any], workers: int, **options: Any) -> Generator[Any, None, None]:
-    """What a DataLoader with these options gives. Close it if it is left early."""
-    begin, others = partial(_begin, read_cache.active), set(active_children())
-    items = iter(DataLoader(dataset, num_workers=workers, worker_init_fn=begin, **options))
-    own = set(active_children()) - others
+@contextmanager
+def while_waiting(check: Callable[[float], None]) -> Iterator[None]:
+    """Within this block, `check` is told how many seconds a wait for an item has lasted. It raises to give up."""
+    token = _waiting.set(check)
     try:
-        yield from items
-    except BaseException as error:
-        traceback.clear_frames(error.__traceback__)  # the workers end with the last reference to the loader's iterator
-        if isinstance(error, TrainingStopped):  # from a worker, it comes wrapped in its traceback
-            raise TrainingStopped(str(error).rpartition("TrainingStopped: ")[2].strip()) from None
-        raise
+        yield
     finally:
-        del items
-        for worker in own:  # torch ends a stuck one with SIGTERM, which ours ignore; Python's exit would wait for it
-            worker.kill()
-            worker.join()
+        _waiting.reset(token)
 
 
-def _begin(cache: read_cache.ReadCache | None, _worker: int) -> None:
-    cv2.setNumThreads(0)  # the workers already fill the cores
+def load_ahead(
+    read: Callable[[Key], Item], keys: Iterable[Key], workers: int, pin_for: torch.device | None = None
+) -> Generator[Item, None, None]:
+    """`read(key)` for each key, in order. Close it if it is left early. For a CUDA device, items are pinned."""
+    pin_for = pin_for if pin_for and pin_for.type == "cuda" else None
+    keys = iter(keys)
+    with ExitStack() as stack:
+        start = _in_processes(read, workers, pin_for, stack) if workers else _in_this_process(read, pin_for, stack)
+        coming = deque(map(start, islice(keys, AHEAD * workers)))
+        for key in keys:
+            coming.append(start(key))
+            yield _awaited(coming.popleft())
+        while coming:
+            yield _awaited(coming.popleft())
+
+
+def check_sendable(value: object, name: str) -> bytes:
+    """Refuses what cannot reach another process."""
+    try:
+        return pickle.dumps(value)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise InputError(
+            f"Cannot send {name} to another process ({error}); define its classes and functions at the top of a "
+            "module, or train in one process with train.workers=0."
+        ) from error
+
+
+def _awaited(future: Future[Item]) -> Item:
+    check, asked = _waiting.get(), time.monotonic()
+    while check and not wait([future], ASK_EVERY).done:
+        check(time.monotonic() - asked)
+    try:
+        return future.result()
+    except WorkerDied as death:
+        raise TrainingStopped(f"A loader worker {death}; if memory ran out, lower train.workers.") from None
+
+
+def _in_this_process(
+    read: Callable[[Key], Any], pin_for: torch.device | None, stack: ExitStack
+) -> Callable[[Key], Future[Any]]:
+    """On demand. If the wait may be given up, in a thread that the process does not wait for at its exit."""
+    thread = stack.enter_context(ThreadPool(1)) if _waiting.get() else None
+
+    def start(key: Key) -> Future[Any]:
+        future: Future[Any] = Future()
+        work = partial(_pinned, partial(read, key), pin_for)
+        if thread:
+            thread.apply_async(work, callback=future.set_result, error_callback=future.set_exception)
+        else:
+            future.set_result(work())
+        return future
+
+    return start
+
+
+def _in_processes(
+    read: Callable[[Key], Any], count: int, pin_for: torch.device | None, stack: ExitStack
+) -> Callable[[Key], Future[Any]]:
+    sent = check_sendable(read, "the data")
+    set_up = partial(_set_up, sent, plugin_modules.imported, dict(os.environ), read_cache.active)
+    pinning = stack.enter_context(ThreadPoolExecutor(1, "pinning"))
+    start = stack.enter_context(worker_processes([set_up] * count, fresh_processes(PRELOADED)))
+    return (lambda key: pinning.submit(_pinned, start(key).result, pin_for)) if pin_for else start
+
+
+def _pinned(get: Callable[[], Any], device: torch.device | None) -> Any:
+    if not device:
+        return get()
+    with torch.cuda.device(device):  # a new thread would start CUDA on the first GPU
+        return get().pin_memory()
+
+
+def _set_up(
+    read: bytes, plugins: plugin_modules.Plugins, environment: dict[str, str], cache: read_cache.ReadCache | None
+) -> Callable[..., Any]:
+    os.environ.clear()  # it is that of the time when the first worker started
+    os.environ.update(environment)
+    torch.set_num_threads(1)  # the workers already fill the cores
+    cv2.setNumThreads(0)
     read_cache.active = cache
-    for number in STOP_SIGNALS:  # a scheduler signals every process, and the rank still has a step to finish
-        signal.signal(number, signal.SIG_IGN)
+    plugins.import_again()
+    return pickle.loads(read)
+
+
+def loaded(dataset: Any, workers: int, collate_fn: Any, **options: Any) -> Generator[Any, None, None]:
+    if "sampler" in options:
+        return load_ahead(dataset.__getitem__, options["sampler"], workers)
+    device = torch.device("cuda", torch.cuda.current_device()) if options["pin_memory"] else None
+    return load_ahead(partial(_collated, dataset), options["batch_sampler"], workers, device)
+
+
+def _collated(dataset: Any, places: list[int]) -> Any:
+    return dataset.collate([dataset[place] for place in places])

@@ -10,9 +10,7 @@ import pickle
 import signal
 import sys
 import tempfile
-import threading
 import traceback
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,14 +20,16 @@ import torch.distributed as dist
 from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 from torch.multiprocessing.spawn import start_processes
 
+from tacitflow.datasets.loading.workers import check_sendable
 from tacitflow.trainer.jobs.job import Job
 from tacitflow.trainer.launch.dry_run import dry_run
 from tacitflow.trainer.loop import train
 from tacitflow.trainer.parallel.groups import check_devices, own_device, process_group
+from tacitflow.utils import plugin_modules
 from tacitflow.utils.errors import CommandError, Interrupted, TrainingStopped
-from tacitflow.utils.plugin_modules import import_plugins
 from tacitflow.utils.ranks import Ranks
 from tacitflow.utils.signals import stop_requests
+from tacitflow.utils.workers import end_with_parent
 
 GRACE = 15  # seconds that the other ranks get after one has failed, before and after they are told to stop
 
@@ -48,12 +48,12 @@ def run_rank(job: Job, ranks: Ranks, insistable: bool = True) -> None:
 class _Orders:
     job: bytes  # the ranks must import the plug-ins before they unpack it, and must not share its tensors
     device: torch.device
-    plugins: Sequence[str]
+    plugins: plugin_modules.Plugins
     threads: int
     folder: Path  # where the ranks meet, and leave their errors
 
 
-def spawn(job: Job, device: torch.device, plugins: Sequence[str]) -> None:
+def spawn(job: Job, device: torch.device) -> None:
     check_devices(device, job.processes)
     children: list[multiprocessing.Process] = []
 
@@ -65,7 +65,7 @@ def spawn(job: Job, device: torch.device, plugins: Sequence[str]) -> None:
 
     with tempfile.TemporaryDirectory() as folder, stop_requests(pass_on) as stop:
         threads = max(torch.get_num_threads() // job.processes, 1)
-        orders = _Orders(pickle.dumps(job), device, plugins, threads, Path(folder))
+        orders = _Orders(check_sendable(job, "the job"), device, plugin_modules.imported, threads, Path(folder))
         try:
             context = start_processes(_child, (orders,), job.processes, join=False)
             children += context.processes
@@ -94,9 +94,9 @@ def _cause(failure: Exception, folder: Path, job: Job, asked: int) -> CommandErr
 
 def _child(rank: int, orders: _Orders) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # torch would take a KeyboardInterrupt for a rank's success
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent()  # it holds the run folder's lock, so without it nothing more may be written
     torch.set_num_threads(orders.threads)
-    import_plugins(orders.plugins)
+    orders.plugins.import_again()
     job = pickle.loads(orders.job)
     ranks = Ranks(own_device(orders.device, rank), rank, job.processes, job.processes)
     with process_group(ranks, dist.FileStore(str(orders.folder / "store"), ranks.count)):
@@ -107,10 +107,3 @@ def _child(rank: int, orders: _Orders) -> None:
             with suppress(FileExistsError), (orders.folder / "first error").open("xb") as file:
                 pickle.dump(own, file)
             sys.exit(1)
-
-
-def _end_with_parent() -> None:
-    """The parent holds the run folder's lock, so without it nothing more may be written."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

@@ -3,7 +3,6 @@
 import os
 import platform
 import shlex
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -19,7 +18,7 @@ from tacitflow.utils.errors import CommandError, InputError
 from tacitflow.utils.ranks import Ranks
 
 
-def launch(request: Request, device: torch.device, processes: int | None, plugins: Sequence[str]) -> str | None:
+def launch(request: Request, device: torch.device, processes: int | None) -> str | None:
     """Train, and return the run folder; None for a dry run, and on torchrun's ranks other than the first."""
     if platform.system() == "Windows":
         log.warning(
@@ -33,7 +32,7 @@ def launch(request: Request, device: torch.device, processes: int | None, plugin
         job = prepare_job(request, device, processes, stack)
         try:
             if job.processes > 1:
-                spawn(job, device, plugins)
+                spawn(job, device)
             else:
                 ranks = Ranks(own_device(device, 0))
                 if job.config.parallel.offload:  # FSDP does the offloading, and needs a group
