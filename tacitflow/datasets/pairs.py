@@ -36,7 +36,7 @@ class Pair(Protocol):
         """Two H x W x 3 float32 RGB frames in [0, 1]."""
 
     def truth(self) -> Truth | None:
-        """The true flow, if known. Only validation and evaluation ask."""
+        """The true flow, if known. Only validation, evaluation and a stage that needs "truth" ask."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,8 @@ from tacitflow.utils.errors import InputError
 
 REACH = 256  # px around a crop that are kept for full-image warping
 
+Zoom = float | np.ndarray  # new pixels for each old one, perhaps by row or column of the crop; negative where mirrored
+
 
 class CropTooLarge(InputError):
     """A fault of the config, not of the pair."""
@@ -29,6 +31,7 @@ class Prepared(NamedTuple):
     window: tuple[slice, slice] = (slice(None), slice(None))  # the crop, within `frames`
     label: np.ndarray | None = None  # the pair's flow on the crop, H x W x 2
     swapped: bool = False
+    zoom: tuple[Zoom, Zoom] = (1.0, 1.0)  # down and across
     known: Sequence[np.ndarray] = ()  # if `frames` had pixels with no data, which are filled in: those to score
 
     @property
@@ -41,6 +44,11 @@ class Prepared(NamedTuple):
             raise InputError(f"{name} is {show_size(plane.shape[-2:])}, but its frame is {show_size(self.source)}.")
         return plane[..., self.rows[self.window[0]], :][..., self.columns[self.window[1]]]
 
+    def carry_flow(self, flow: np.ndarray, name: str) -> np.ndarray:
+        """As `carry`, for H x W x 2 flow, whose vectors are scaled and mirrored with the frames."""
+        u, v = self.carry(flow.transpose(2, 0, 1), name)
+        return np.stack([u * self.zoom[1], v * np.reshape(self.zoom[0], (-1, 1))], axis=-1, dtype=np.float32)
+
     def flipped(self, axis: int) -> "Prepared":
         places, window = [self.rows, self.columns], list(self.window)
         kept = range(len(places[axis]))[window[axis]]
@@ -52,7 +60,8 @@ class Prepared(NamedTuple):
             else np.flip(self.label, axis) * np.array((-1, 1) if axis else (1, -1), np.float32)
         )
         frames = [np.flip(frame, axis) for frame in self.frames]
-        return Prepared(frames, places[0], places[1], self.source, (window[0], window[1]), label)
+        down, across = (-np.flip(each) if at == axis else each for at, each in enumerate(self.zoom))
+        return Prepared(frames, places[0], places[1], self.source, (window[0], window[1]), label, zoom=(down, across))
 
 
 @runtime_checkable
@@ -63,10 +72,15 @@ class SelfCropping(Protocol):
 
 
 def prepare_pair(
-    pair: Pair, config: DataConfig, rng: np.random.Generator, uncropped: bool = False, label: np.ndarray | None = None
+    pair: Pair,
+    config: DataConfig,
+    rng: np.random.Generator,
+    uncropped: bool = False,
+    label: np.ndarray | None = None,
+    has_truth: bool = False,
 ) -> Prepared:
-    """With `uncropped`, the frames keep a margin. A pair with a `label`, which is its flow, is never swapped."""
-    changes, labelled = config.data_aug, label is not None
+    """With `uncropped`, the frames keep a margin. A pair with a pseudo-`label` or ground truth is never swapped."""
+    changes, labelled = config.data_aug, has_truth or label is not None
     crop = None if config.train_shape or changes.scale or uncropped else config.crop  # unless whole frames are needed
     if crop and changes.shrinks:
         prepared = _shrunk(pair, crop, changes.shrinks, rng, label)
@@ -99,7 +113,8 @@ def _shrunk(
     frames = _frames(pair, label)
     view = shrunk_window(frames, crop, shrinks, rng)
     crops, carried = list(map(view.picture, frames)), None if label is None else view.flow(label)
-    return Prepared(crops, view.places(0), view.places(1), frames[0].shape[:2], label=carried)
+    zoom = view.signed_zoom(0), view.signed_zoom(1)
+    return Prepared(crops, view.places(0), view.places(1), frames[0].shape[:2], label=carried, zoom=zoom)
 
 
 def _resized_and_cropped(
@@ -126,11 +141,9 @@ def _resized_and_cropped(
             slice(crop[0].start - y.start, crop[0].stop - y.start),
             slice(crop[1].start - x.start, crop[1].stop - x.start),
         ),
+        zoom=(size[0] / source[0], size[1] / source[1]),
     )
-    if label is None:
-        return prepared
-    zoomed = (label * (size[1] / source[1], size[0] / source[0])).transpose(2, 0, 1)
-    return prepared._replace(label=prepared.carry(zoomed, "The label").transpose(1, 2, 0))
+    return prepared if label is None else prepared._replace(label=prepared.carry_flow(label, "The label"))
 
 
 def _scaled(size: Size, least: Size, config: GeometryConfig, rng: np.random.Generator) -> Size:

@@ -27,10 +27,12 @@ class ShrunkWindow(NamedTuple):
         return small if self.shrunk_size == self.crop_size else small[rows][:, columns]
 
     def flow(self, flow: np.ndarray) -> np.ndarray:
-        down, across = (
-            self._zoom(axis) * (-1) ** (np.arange(self.crop_size[axis]) // self.shrunk_size[axis]) for axis in (0, 1)
-        )
-        return self.picture(flow) * np.stack(np.meshgrid(across, down), axis=-1, dtype=np.float32)
+        zooms = np.meshgrid(self.signed_zoom(1), self.signed_zoom(0))
+        return self.picture(flow) * np.stack(zooms, axis=-1, dtype=np.float32)
+
+    def signed_zoom(self, axis: int) -> np.ndarray:
+        """For each row or column of the crop; negative where it is mirrored."""
+        return self._zoom(axis) * (-1) ** (np.arange(self.crop_size[axis]) // self.shrunk_size[axis])
 
     def places(self, axis: int) -> np.ndarray:
         """For each row or column of the crop, the one of the frames under its centre."""

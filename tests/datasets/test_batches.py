@@ -6,6 +6,7 @@ import torch
 
 from tacitflow.config.stages import plan_phases
 from tacitflow.datasets.loading.batches import Draws
+from tacitflow.datasets.pairs import Truth
 from tacitflow.utils.errors import InputError
 from tests.support import ALONE, TINY_CONFIG, assert_identical, config_of
 
@@ -69,3 +70,37 @@ def test_an_unreadable_pair_is_replaced_and_reported():
     batches = draw([0, -1, 2, 3])
     assert frames(batches)[:, :, 0].min() == 0
     assert all("broken" in batch.skipped for batch in batches)
+
+
+@dataclass(frozen=True)
+class Ramps:
+    """Frame 1's channels hold x and y, and the scene moves by (3, -2). The truth is known at a third of the pixels."""
+
+    labelled: bool
+
+    def frames(self):
+        y, x = np.indices((32, 48), np.float32)
+        return np.dstack([x, y, 0 * x]), np.dstack([x - 3, y + 2, 0 * x + 1])
+
+    def truth(self):
+        known = np.indices((32, 48)).sum(axis=0) % 3 == 0
+        return Truth(np.where(known[..., None], np.float32([3, -2]), np.nan)) if self.labelled else None
+
+
+@pytest.mark.parametrize(
+    "geometry",
+    ["data.train_shape=null", "data.train_shape=[20, 72]", "data.data_aug.scale=[0, 1]", "data.data_aug.shrinks=[2]"],
+)
+def test_sparse_truth_follows_its_frames_and_is_never_mixed(geometry):
+    phase = plan_phases(config_of(TINY_CONFIG, CROP, "data.data_aug.vflip=0.5", geometry))[0]
+    batches = list(Draws([Ramps(True), Ramps(False)], phase, (16, 16), needs={"truth"}).batches(range(6), ALONE))
+    first, truth = frames(batches).flatten(0, 1), torch.cat([batch.truth for batch in batches])
+    labelled = truth[:, 2].flatten(1).any(1)
+    assert labelled.sum() == 12
+    assert not truth[~labelled].any()
+    assert not first[labelled, 2].any()  # never swapped
+    for frame, (u, v, known) in zip(first[labelled], truth[labelled], strict=True):
+        across, down = (frame[0, 8, 12] - frame[0, 8, 4]) / 8, (frame[1, 12, 8] - frame[1, 4, 8]) / 8
+        assert known.unique().tolist() == [0, 1]
+        assert (u[known > 0] * across).unique().tolist() == pytest.approx([3], abs=1e-3)
+        assert (v[known > 0] * down).unique().tolist() == pytest.approx([-2], abs=1e-3)

@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.utils.data import Dataset, DistributedSampler, Sampler
 
 from tacitflow import storage
-from tacitflow.config.schema import Need
 from tacitflow.config.stages import Phase
 from tacitflow.datasets.loading.workers import loaded
 from tacitflow.datasets.pairs import Pair
@@ -31,7 +30,7 @@ CHUNK_DRAWS = 16  # from each, before another takes its place
 
 @dataclass(frozen=True)
 class Batch:
-    """One rank's share of a step's frames. It holds no ground truth."""
+    """One rank's share of a step's frames. It holds ground truth only if a method needs "truth"."""
 
     first: Tensor  # N x 3 x H x W in [0, 1]
     second: Tensor
@@ -48,6 +47,7 @@ class Batch:
         default_factory=dict
     )  # N x C x H x W: what each method has loaded, by its name
     known: Tensor | None = None  # N x 2 x H x W: 0 at and beside pixels with no data, if the batch has any
+    truth: Tensor | None = None  # N x 3 x H x W: the true flow, and where it is known; all 0 for a pair without one
 
     def rngs(self, purpose: str) -> list[np.random.Generator]:
         """One generator a sample, the same whichever rank holds it."""
@@ -124,7 +124,7 @@ class Draws(Dataset[_Draw]):
     chunks: Sequence[range] = ()
     segments: SegmentSource = SegmentSource(None)  # noqa: RUF009 (it is frozen)
     labels: str = ""  # their folder
-    needs: Set[Need] = frozenset()
+    needs: Set[str] = frozenset()
     loaders: Mapping[str, Loader] = field(default_factory=dict)
     places: Sequence[int] = ()  # if given, only these pairs are drawn
 
@@ -168,7 +168,8 @@ class Draws(Dataset[_Draw]):
     def _read(self, index: int, rng: np.random.Generator) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         pair, needs = self.pairs[index], self.needs
         label = self._label(index) if "labels" in needs else None
-        prepared = prepare_pair(pair, self.phase.config.data, rng, "uncropped" in needs, label)
+        truth = pair.truth() if "truth" in needs else None
+        prepared = prepare_pair(pair, self.phase.config.data, rng, "uncropped" in needs, label, truth is not None)
         first, second = prepared.crops
         if first.shape[:2] != self.size:
             raise InputError(f"{pair} is {show_size(first.shape)}, unlike the others' {show_size(self.size)}.")
@@ -183,14 +184,23 @@ class Draws(Dataset[_Draw]):
                 [prepared.window[1].start, prepared.window[0].start, *arrays["uncropped"].shape[:1:-1]]
             )
         if prepared.label is not None:
-            flow = prepared.label.transpose(2, 0, 1)
-            arrays["labels"] = np.concatenate([np.nan_to_num(flow), np.isfinite(flow[:1])], dtype=np.float32)
+            arrays["labels"] = self._planes(prepared.label)
+        if "truth" in needs:
+            arrays["truth"] = self._planes(truth and prepared.carry_flow(truth.flow, f"The ground truth of {pair}"))
         sample = Sample(pair, self.size, rng, prepared, self.segments)
         extras = {name: each.load(sample).astype(np.float32) for name, each in self.loaders.items()}
         for name, array in extras.items():
             if array.shape != (wanted := (self.loaders[name].channels, *self.size)):
                 raise ValueError(f"The method {name} has loaded an array of shape {array.shape}, not {wanted}.")
         return _tensors(arrays), _tensors(extras)
+
+    def _planes(self, flow: np.ndarray | None) -> np.ndarray:
+        """u, v and where they are known."""
+        planes = np.zeros((3, *self.size), np.float32)
+        if flow is not None:
+            known = np.isfinite(flow[..., 0] + flow[..., 1])
+            planes[:2], planes[2] = np.where(known, flow.transpose(2, 0, 1), 0), known
+        return planes
 
     def _label(self, index: int) -> np.ndarray:
         try:
@@ -202,8 +212,8 @@ class Draws(Dataset[_Draw]):
     def _blank(self) -> dict[str, Tensor]:
         """Frames of NaN, so that the step cannot be taken."""
         frame, needs = torch.full((3, *self.size), torch.nan, device="cpu"), self.needs
-        tensors = {"first": frame, "second": frame, "labels": frame, "uncropped": torch.stack([frame, frame])}
-        tensors |= {"segments": frame[:2].isfinite().long()}
+        tensors = {"first": frame, "second": frame, "labels": frame, "truth": frame}
+        tensors |= {"uncropped": torch.stack([frame, frame]), "segments": frame[:2].isfinite().long()}
         tensors = {name: each for name, each in tensors.items() if name in ("first", "second", *needs)}
         return tensors | ({"box": torch.tensor([0, 0, *self.size[::-1]], device="cpu")} if "uncropped" in needs else {})
 
