@@ -59,6 +59,7 @@ class TacitConfig(ModelConfig):
     still_backdrop: bool = False
     uncertainty: bool = False
 
+    pyramid: ClassVar = True
     free_keys: ClassVar = ("passes", "test_passes", "all_sweeps", "as_tested")
     inherited_keys: ClassVar = ("generation",)
     optional_parts: ClassVar = {
