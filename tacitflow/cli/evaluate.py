@@ -9,9 +9,12 @@ from dataclasses import replace
 
 from tacitflow import storage
 from tacitflow.cli.arguments import Parser, count, footage_flags, footage_from, model_from
+from tacitflow.datasets.pairs import source_files
 from tacitflow.datasets.segments import SegmentSource
+from tacitflow.datasets.sets import PairSet
 from tacitflow.datasets.sources.catalog import find_sets
 from tacitflow.datasets.sources.footage import all_pairs
+from tacitflow.datasets.sources.stray_flow import stray_flow_files
 from tacitflow.inference.estimator import Estimate
 from tacitflow.inference.evaluate import BASELINES, Scores, compare
 from tacitflow.inference.provenance import model_label
@@ -52,7 +55,7 @@ def run(arguments: Sequence[str]) -> None:
     if options.segments:
         sets = [replace(each, segments=SegmentSource(options.segments, each.roots)) for each in sets]
     if not sets[0].labelled:
-        log.warning("There is no ground truth for %s, so the figures are label-free.", root)
+        log.warning("%s", _without_truth(root, sets))
     results = {}
     for each in sets:
         with Meter(each.name, "pairs", len(each.pairs), shown=not options.json) as meter:
@@ -63,20 +66,32 @@ def run(arguments: Sequence[str]) -> None:
         for why in ours.unreadable:
             log.warning("Left a pair out: %s", why)
         if not options.json:
-            _print_table(each.name, each.note, scores)
+            _print_table(each, scores)
     if options.json:
-        json.dump({name: {"model": label, **_as_json(scores)} for name, scores in results.items()}, sys.stdout)
+        about = {each.name: {"model": label, "folders": each.folders, "note": each.note} for each in sets}
+        json.dump({name: about[name] | _as_json(scores) for name, scores in results.items()}, sys.stdout)
         print()
     else:
         print(f"model: {label}")
 
 
-def _print_table(name: str, note: str, scores: dict[str, Scores]) -> None:
+def _without_truth(root: str, sets: Sequence[PairSet]) -> str:
+    if stray := next(stray_flow_files([url for each in sets for url in source_files(each.pairs)]), None):
+        return (
+            f"Flow files such as {stray} fit no data set's layout, so the figures are label-free. "
+            "To score against them, list the pairs in a CSV file with the columns first,second,flow, and evaluate that."
+        )
+    return f"There is no ground truth for {root}, so the figures are label-free."
+
+
+def _print_table(pairs: PairSet, scores: dict[str, Scores]) -> None:
     ours = scores["model"]
-    print(f"{name}, {ours.pairs:,} pairs: {ours.summary()}" + (f"; {note}" if note else ""))
+    print(f"{pairs.name}, {ours.pairs:,} pairs: {ours.summary()}" + (f"; {pairs.note}" if pairs.note else ""))
     print(" " * 20 + "".join(f"{method:>11}" for method in scores))
     for metric in ours.own_metrics:
         print(f"  {metric:18}" + "".join(f"{each.metrics[metric]:11.4f}" for each in scores.values()), flush=True)
+    for folder in pairs.folders:
+        print(f"  in {folder}")
 
 
 def _as_json(scores: dict[str, Scores]) -> dict[str, float | None]:

@@ -7,7 +7,7 @@ from tacitflow import storage
 from tacitflow.cli.arguments import Parser, model_from, weights_from
 from tacitflow.inference.submit import FULL_SIZES, find_submissions
 from tacitflow.storage.clashes import check_outputs
-from tacitflow.utils.console import Meter
+from tacitflow.utils.console import ASIDE, Meter
 from tacitflow.utils.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,9 @@ def run(arguments: Sequence[str]) -> None:
     for each in submissions:
         if len(each.files) != (wanted := FULL_SIZES[each.benchmark]):
             log.warning("Found %d test pairs of %s, but its site expects %d.", len(each.files), each.benchmark, wanted)
+        cameras = dict.fromkeys(storage.parent(pair.first) for pair in each.files.values())
+        folders = dict.fromkeys(map(storage.parent, cameras))
+        log.info("%s: the frames in %s", each.benchmark, " and ".join(folders), extra=ASIDE)
         with Meter(each.benchmark, "pairs", len(each.files)) as meter:
             each.write(estimate, meter.advance)
         print(each.url, flush=True)

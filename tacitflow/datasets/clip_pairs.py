@@ -1,6 +1,7 @@
 """Pairs from a clip, decoded a few at a time, and the crops that are trained on."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from tacitflow.datasets.preparation import Prepared, nearest
 from tacitflow.datasets.windows import WHOLE, Window, busy_window
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.no_data import shrunk
+from tacitflow.footage.readers.images import Images
 from tacitflow.formats.frames import Size
 
 CACHE_BYTES = 512 << 20  # of decoded frames, in each process
@@ -47,6 +49,11 @@ class ClipPair:
 
     def __str__(self) -> str:
         return self.chunk.clip.where(self.first)
+
+    @property
+    def files(self) -> Sequence[str]:
+        clip = self.chunk.clip
+        return [clip.urls[self.first], clip.urls[self.second]] if isinstance(clip, Images) else clip.files
 
     def frames(self) -> tuple[np.ndarray, np.ndarray]:
         first, second = map(self.chunk.clip.scale.apply, self._stored())

@@ -14,7 +14,8 @@ PROBE_BYTES = 1024
 def shared_frames(train: Sequence[PairSet], validation: PairSet) -> tuple[int, int]:
     """How many of the validation set's frame files are also trained on, and how many it has.
 
-    Copies are found by size, then by a probe from the middle, and only then by reading them whole.
+    Copies are found by size, then by a probe from the middle, and only then by their digests. A store lists those,
+    which saves a request for each file.
     """
     held = _frame_files(validation.pairs)
     trained = {url for each in train for url in _frame_files(each.pairs)}
@@ -26,11 +27,17 @@ def shared_frames(train: Sequence[PairSet], validation: PairSet) -> tuple[int, i
     def probe(url: str) -> bytes:
         return storage.read(url, size(url) // 2, size(url) // 2 + PROBE_BYTES)
 
-    def digest(url: str) -> bytes:
-        return hashlib.sha256(storage.read(url)).digest()
+    def listed_digest(url: str) -> str | None:
+        return listing(storage.parent(url)).md5.get(storage.name(url))
+
+    def digest(url: str) -> str:
+        return listed_digest(url) or hashlib.md5(storage.read(url), usedforsecurity=False).hexdigest()
 
     suspects, originals = {url for url in held - trained if size(url)}, trained
-    for fingerprint in map(cache, (size, probe, digest)):
+    for test in (size, probe, digest):
+        if test is probe and any(map(listed_digest, suspects | originals)):
+            continue
+        fingerprint = cache(test)
         wanted = set(map(fingerprint, suspects))
         originals = {url for url in originals if wanted and fingerprint(url) in wanted}
         found = set(map(fingerprint, originals))

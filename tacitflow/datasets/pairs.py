@@ -48,6 +48,10 @@ class FilePair:
     def __str__(self) -> str:
         return self.first
 
+    @property
+    def files(self) -> tuple[str, str]:
+        return self.first, self.second
+
     def frames(self) -> tuple[np.ndarray, np.ndarray]:
         return read_frames(self.first, self.second)
 
@@ -78,6 +82,14 @@ def listed(pairs: Sequence[Pair]) -> Iterator[Pair]:
         yield from (pair for part in pairs.parts for pair in listed(part))
     elif isinstance(pairs, list | tuple):
         yield from pairs
+
+
+def source_files(pairs: Sequence[Pair]) -> list[str]:
+    """The files that the frames are read from, as far as the pairs, or the sequence that makes them, tell."""
+    if isinstance(pairs, Joined):
+        return list(dict.fromkeys(url for part in pairs.parts for url in source_files(part)))
+    holders = pairs if isinstance(pairs, list | tuple) else [pairs]
+    return list(dict.fromkeys(url for holder in holders for url in getattr(holder, "files", ())))
 
 
 @dataclass(frozen=True)

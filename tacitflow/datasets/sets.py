@@ -6,7 +6,7 @@ from typing import Literal
 
 from tacitflow.config.registry import DATASETS
 from tacitflow.config.schema import CLASSICAL, SAM, DataConfig
-from tacitflow.datasets.pairs import FilePair, Pair, Root
+from tacitflow.datasets.pairs import Pair, Root
 from tacitflow.datasets.segments import SegmentSource
 from tacitflow.footage.search.account import Account
 from tacitflow.segments.files import read_record
@@ -27,6 +27,7 @@ class PairSet:
     segments: SegmentSource | None = None
     account: Account | None = None  # of how footage was paired
     references: Sequence[str] = ()  # if given, a teacher's flow file for each pair, which it is validated against
+    folders: Sequence[str] = ()  # those that its pairs come from, to be named to the user
 
     def spread(self, count: int) -> "PairSet":
         """At most `count` of the pairs, evenly spaced; 0 keeps all."""
@@ -35,12 +36,6 @@ class PairSet:
         places = [place * len(self.pairs) // count for place in range(count)]
         references = [self.references[place] for place in places if self.references]
         return replace(self, pairs=[self.pairs[place] for place in places], chunks=(), references=references)
-
-
-def validation_set(name: str, pairs: Sequence[FilePair], benchmark: Benchmark | None = None) -> PairSet:
-    """The pairs that have ground truth or, if none has, all of them."""
-    labelled = [pair for pair in pairs if pair.read_truth]
-    return PairSet(name, labelled or pairs, bool(labelled), benchmark)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import io
 import logging
 import re
 import struct
-from pathlib import PurePosixPath
 
 import cv2
 import numpy as np
@@ -17,6 +16,7 @@ from tacitflow.utils.errors import InputError
 
 log = logging.getLogger(__name__)
 
+FLOW_SUFFIXES = (".flo", ".pfm", ".npy", ".png")  # a .png beside another of its name is only a picture of it
 FLO_HEADER = struct.Struct("<fii")
 FLO_MAGIC = 202021.25
 FLO_UNKNOWN_ABOVE = 1e9
@@ -60,7 +60,7 @@ def encode_flow(name: str, flow: np.ndarray) -> bytes:
 
 
 def _suffix(name: str) -> str:
-    suffix = PurePosixPath(name).suffix.lower()
+    suffix = storage.suffix(name)
     if suffix not in _DECODERS:
         raise InputError(f"{name} is not a flow file: the name must end in one of {', '.join(_DECODERS)}.")
     return suffix

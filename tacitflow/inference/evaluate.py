@@ -3,12 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from torch.utils.data import Dataset
 
-from tacitflow.datasets.loading.workers import loaded
+from tacitflow.datasets.loading.workers import load_ahead
 from tacitflow.datasets.pairs import Pair, Truth
 from tacitflow.datasets.segments import SegmentSource
 from tacitflow.datasets.sets import Benchmark, PairSet
@@ -97,7 +95,7 @@ def compare(
     segments = pair_set.segments if any(map(needs_segments, methods.values())) else None
     examples = _Examples(pair_set.pairs, pair_set.labelled, segments, pair_set.references)
     results: dict[int, dict[str, Tally] | str] = {}
-    with closing(loaded(examples, workers, batch_size=None, sampler=share, collate_fn=_unchanged)) as own:
+    with ranks.failing_together(), closing(load_ahead(examples.__getitem__, share, workers)) as own:
         for place, read in zip(share, own, strict=True):
             if isinstance(read, str):
                 results[place] = read
@@ -135,7 +133,7 @@ def _split(frame: np.ndarray) -> list[np.ndarray]:
 
 
 @dataclass(frozen=True)
-class _Examples(Dataset[Any]):
+class _Examples:
     pairs: Sequence[Pair]
     labelled: bool
     segments: SegmentSource | None
@@ -148,7 +146,3 @@ class _Examples(Dataset[Any]):
             return example, segments, read_flow(self.references[place]) if self.references else None
         except InputError as error:
             return str(error)
-
-
-def _unchanged(example: Any) -> Any:
-    return example

@@ -1,16 +1,17 @@
 """Flow for the benchmarks' test frames, laid out as their sites want it."""
 
 import io
-import re
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from tacitflow import storage
 from tacitflow.datasets.pairs import FilePair
 from tacitflow.datasets.sets import Benchmark
 from tacitflow.datasets.sources import kitti, sintel
-from tacitflow.datasets.sources.layouts import Finder
+from tacitflow.datasets.sources.copies import merged
+from tacitflow.datasets.sources.layouts import RENDERS, Finder, Layout
 from tacitflow.formats.flow_files import encode_flow, write_flow
 from tacitflow.inference.evaluate import Estimate
 
@@ -45,17 +46,21 @@ def find_submissions(root: str, out: str) -> list[Submission]:
     """One for each benchmark whose test frames are under `root`."""
     finder = Finder(root)
 
+    def test_pairs(layout: Layout, index: Callable[[str], list[FilePair]]) -> list[FilePair]:
+        found = merged(layout, {folder: index(folder) for folder in finder.roots(layout)})
+        return [pair for pairs in found.values() for pair in pairs]
+
     def kitti_files(year: Benchmark, folder: str) -> dict[str, FilePair]:
-        pairs = [pair for found in finder.roots(year) for pair in kitti.benchmark_pairs(found, "testing")]
-        # Of two copies the first wins, so that kitti2012 goes before kitti2012_grey.
-        return dict(sorted({folder + storage.name(pair.first).lower(): pair for pair in reversed(pairs)}.items()))
+        pairs = test_pairs(year, partial(kitti.benchmark_pairs, split="testing"))
+        return dict(sorted((f"{folder}{storage.stem(pair.first)}.png", pair) for pair in pairs))
+
+    def renders(folder: str) -> list[FilePair]:
+        return [pair for render in RENDERS for pair in sintel.render_pairs(folder, render, split="test")]
 
     sintel_files = {}
-    for found in finder.roots("sintel"):
-        for render in ("clean", "final"):
-            for pair in sintel.render_pairs(found, render, split="test"):
-                scene, number = storage.name(storage.parent(pair.first)), re.findall(r"\d+", pair.first)[-1]
-                sintel_files[f"{render}/{scene}/frame{int(number):04d}.flo"] = pair
+    for pair in test_pairs("sintel", renders):
+        *_, render, scene, name = pair.first.split("/")
+        sintel_files[f"{render}/{scene}/{storage.stem(name).lower().replace('_', '')}.flo"] = pair
     submissions = [
         Submission("kitti2015", storage.join(out, "kitti2015.zip"), kitti_files("kitti2015", "flow/")),
         Submission("kitti2012", storage.join(out, "kitti2012.zip"), kitti_files("kitti2012", "")),

@@ -21,7 +21,8 @@ _LAYER_NAMES = {
 
 
 def is_upstream(state: dict[str, Tensor]) -> bool:
-    return any(_our_name(name).startswith("estimator.layers.") for name in state)
+    """ARFlow, which UnSAMFlow builds on, has the same estimator, but not the head after its context network."""
+    return {"estimator.layers.0.weight", "refiner.0.weight"} <= set(map(_our_name, state))
 
 
 def from_upstream(state: dict[str, Tensor]) -> tuple[PWCLiteConfig, dict[str, Tensor]]:

@@ -2,13 +2,14 @@
 
 import os
 import posixpath
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
 import fsspec
@@ -30,6 +31,8 @@ class Listing:
 
     folders: list[str] = field(default_factory=list)
     files: dict[str, int] = field(default_factory=dict)  # name -> bytes
+    stamps: dict[str, str] = field(default_factory=dict, compare=False)  # name -> its `stamp`
+    md5: dict[str, str] = field(default_factory=dict, compare=False)  # name -> its digest, if the store lists that
 
 
 class Outage(InputError):
@@ -42,7 +45,11 @@ def resolve(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     is_chain = first in fsspec.available_protocols() and rest.startswith("/")  # such as simplecache::/data
     if chained and (url.startswith("file://") or not ("://" in url or is_chain)):
         return LocalFileSystem(), Path(url.removeprefix("file://")).expanduser().absolute().as_posix()
-    return fsspec.url_to_fs(url)
+    fs, path = fsspec.url_to_fs(url)
+    if fs.async_impl:  # another process may write or replace a file at any time, so no listing is kept
+        fs.dircache.use_listings_cache = False
+        fs.dircache.clear()
+    return fs, path
 
 
 @contextmanager
@@ -150,6 +157,9 @@ def listing(url: str) -> Listing:
             found.folders.append(name(full_name))
         else:
             found.files[name(full_name)] = entry["size"]
+            found.stamps[name(full_name)] = _stamp(entry)
+            if re.fullmatch("[0-9a-f]{32}", tag := str(entry.get("ETag")).strip('"')):  # unless it was sent in parts
+                found.md5[name(full_name)] = tag
     return found
 
 
@@ -164,7 +174,10 @@ def hidden(url: str, beginning: str = ".") -> list[str]:
 def stamp(url: str) -> str:
     """It changes when the file does."""
     with _open(url) as (fs, path):
-        info = fs.info(path)
+        return _stamp(fs.info(path))
+
+
+def _stamp(info: dict[str, Any]) -> str:
     return " ".join(str(info.get(key)) for key in ("size", "mtime", "ETag", "etag"))
 
 

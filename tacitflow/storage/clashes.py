@@ -1,7 +1,7 @@
 """No command writes over what it reads, by whatever name."""
 
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 
 from tacitflow import storage
@@ -14,6 +14,15 @@ def real_place(url: str) -> str:
         return os.path.realpath(storage.resolve(url)[1]).replace(os.sep, "/")
     fs, path = storage.resolve(url)
     return fs.unstrip_protocol(path.rstrip("/"))
+
+
+def distinct_places(urls: Sequence[str]) -> list[str]:
+    """Less the links that lead to the same place as another of them."""
+    places: dict[str, str] = {}
+    for url in sorted(urls, key=os.path.islink):
+        places.setdefault(real_place(url), url)
+    kept = set(places.values())
+    return [url for url in urls if url in kept]
 
 
 def check_outputs(outputs: Iterable[str], inputs: Iterable[str]) -> None:

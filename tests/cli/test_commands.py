@@ -53,6 +53,7 @@ def test_evaluate_repeats_the_figures_of_validation(tiny, command, real_data):
     table = command("evaluate", real_data / "sintel", "-m", folder, *PLUGIN).out
     assert "sintel_final, 6 pairs: EPE" in table
     assert "epe_unmatched" in table
+    assert f"  in {real_data}/sintel\n" in table
 
 
 def test_evaluate_without_ground_truth_says_so(tiny, command, tmp_path):
@@ -63,14 +64,21 @@ def test_evaluate_without_ground_truth_says_so(tiny, command, tmp_path):
     result = command("evaluate", "data", "-m", folder, *PLUGIN)
     assert "no ground truth" in result.err
     assert "kitti_raw, 5 pairs: misfit" in result.out
+    for name in ("own/f1.png", "own/f2.png", "apart/frames/f1.png", "apart/frames/f2.png", "apart/flow/f1.png"):
+        write_frame(tmp_path / name)
+    (tmp_path / "own/f1.flo").touch()
+    for frames, flow in (("own", "own/f1.flo"), ("apart/frames", "apart/flow/f1.png")):
+        said = command("evaluate", frames, "-m", folder, *PLUGIN).err
+        assert f"Flow files such as {tmp_path / flow} fit no" in said
+        assert "first,second,flow" in said
 
 
 def test_submissions_are_laid_out_as_the_sites_want(tiny, command, tmp_path):
     folder = tiny().folder
     submit = ("submit", "data", "-m", folder, "-o", "out", *PLUGIN)
     assert "no test frames" in command(*submit).refusal()
-    for camera in ("2015/testing/image_2", "2012/testing/colored_0"):
-        frames = [str(write_frame(tmp_path / f"data/{camera}/000007_{n}.png")) for n in (10, 11)]
+    for camera, kind in (("kitti15/testing/image_2", "jpg"), ("kitti12/testing/image_2", "png")):
+        frames = [str(write_frame(tmp_path / f"data/{camera}/000007_{n}.{kind}")) for n in (10, 11)]
     for render in ("clean", "final"):
         for number in (1, 2, 3):
             write_frame(tmp_path / f"data/sintel/test/{render}/wall/frame_{number:04d}.png")
@@ -83,3 +91,5 @@ def test_submissions_are_laid_out_as_the_sites_want(tiny, command, tmp_path):
     assert names == [f"{render}/wall/frame000{n}.flo" for render in ("clean", "final") for n in (1, 2)]
     assert "--overwrite" in command(*submit).refusal()
     assert command(*submit, "--overwrite").code == 0
+    (tmp_path / "data/kitti12").rename(tmp_path / "data/older")
+    assert f"{tmp_path}/data/kitti15 and {tmp_path}/data/older both" in command(*submit, "--overwrite").refusal()

@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tacitflow.config.checking import check_section
@@ -9,6 +10,7 @@ from tacitflow.datasets.pairs import FilePair
 from tacitflow.datasets.sets import PairSet, get_dataset
 from tacitflow.datasets.sources.catalog import find_sets
 from tacitflow.datasets.sources.numbered import clip_pairs
+from tacitflow.formats.flow_files import write_flow
 from tacitflow.utils.errors import InputError
 from tests.support import write_drive, write_frame
 
@@ -48,7 +50,7 @@ def test_a_root_may_be_above_the_set_or_its_training_folder(tmp_path, root):
 
 def test_a_root_in_the_config_is_used_as_it_is(tmp_path):
     write_drive(tmp_path / "found", 3)
-    write_drive(tmp_path / "given", 5)
+    write_drive(tmp_path / "given", 5, drive=1)
     assert len(index(tmp_path, "kitti_raw")[0]) == 2 + 4
     assert len(index(tmp_path, "kitti_raw", root_raw=str(tmp_path / "given"))[0]) == 4
 
@@ -85,12 +87,15 @@ def test_sintel_subsplits(tmp_path):
 
 
 @pytest.mark.parametrize("split", [b"1\n2\n1\n", b"\xef\xbb\xbf1\r\n2\r\n1"])
-def test_chairs_follows_its_split_file(tmp_path, split):
+@pytest.mark.parametrize("name", ["release/FlyingChairs_train_val.txt", "chairs_split.txt"])
+def test_chairs_follows_its_split_file(tmp_path, split, name):
     touch(tmp_path / "release/data", *(f"0000{n}_img{m}.ppm" for n in (1, 2, 3) for m in (1, 2)))
-    (tmp_path / "release/FlyingChairs_train_val.txt").write_bytes(split)
+    assert "there is no split file" in index(tmp_path, "chairs")[1].note
+    (tmp_path / name).write_bytes(split)
     train, validation = index(tmp_path, "chairs")
     assert [Path(pair.first).name[:5] for pair in (*train, *validation.pairs)] == ["00001", "00003", "00002"]
-    (tmp_path / "release/FlyingChairs_train_val.txt").write_text("1\n2\n")
+    assert validation.note == f"split by {tmp_path / name}"
+    (tmp_path / name).write_text("1\n2\n")
     with pytest.raises(InputError, match="each of the 3 pairs"):
         index(tmp_path, "chairs")
 
@@ -102,3 +107,78 @@ def test_shared_frames_are_counted_by_name_and_as_copies(tmp_path):
     (tmp_path / "val/near.ppm").write_bytes(trained[1].read_bytes()[:-3] + b"abc")
     held = [FilePair(str(trained[0]), str(other)), FilePair(str(copy), str(tmp_path / "val/near.ppm"))]
     assert shared_frames([PairSet("train", clip_pairs(str(tmp_path / "train")))], PairSet("val", held)) == (2, 4)
+
+
+def write_scene(folder, numbers=(0, 1, 2, 10, 11), suffix="png", seed=0):
+    for number in numbers:
+        write_frame(folder / f"training/image_2/000000_{number:02d}.{suffix}", seed=seed + number)
+
+
+@pytest.mark.parametrize("older", ["kitti12", "KITTI_12", "12", "data_stereo_flow_multiview"])
+def test_the_years_of_kitti_stay_apart(tmp_path, older):
+    write_scene(tmp_path / "kitti15")
+    write_scene(tmp_path / older, seed=50)
+    for name, folder in (("kitti2015", "kitti15"), ("kitti2012", older)):
+        assert index(tmp_path, name)[1].folders == [str(tmp_path / folder)]
+    assert len(index(tmp_path, "kitti_multiview")[0]) == 2 + 2
+
+
+def test_different_frames_under_one_name_are_refused(tmp_path):
+    write_scene(tmp_path / "new")
+    write_scene(tmp_path / "old", seed=50)
+    for name in ("kitti2015", "kitti_multiview"):
+        with pytest.raises(InputError, match=rf"{tmp_path}/new and {tmp_path}/old both .* data\.root_kitti15"):
+            index(tmp_path, name)
+    assert len(index(tmp_path, "kitti_multiview", root_kitti15=str(tmp_path / "new"))[0]) == 2
+    touch(tmp_path / "old/training/disp_noc", "000000_10.png")  # only 2012 has this folder
+    assert len(index(tmp_path, "kitti_multiview")[0]) == 4
+
+
+def test_folders_whose_names_do_not_fit_are_no_data_sets(tmp_path):
+    write_scene(tmp_path / "kitti")
+    for number in range(3):
+        stills = f"object/training/image_2/{number:06d}.png", f"kitti/training/image_2/{number:06d}.png"
+        touch(tmp_path, *stills, f"hd1k/hd1k_input/image_2/000000_{number:04d}.png", f"film/final/cut/f{number}.png")
+    assert len(index(tmp_path, "kitti_multiview")[0]) == 2
+    assert [(each.name, each.folders) for each in find_sets(str(tmp_path))] == [
+        (name, [str(tmp_path / "kitti")]) for name in ("kitti2015", "kitti_multiview")
+    ]
+
+
+def test_links_and_copies_count_once(tmp_path):
+    write_scene(tmp_path / "kitti")
+    (tmp_path / "a_link").symlink_to(tmp_path / "kitti")
+    write_scene(tmp_path / "lossy", (0, 1, 2, 3), "jpg")
+    assert [Path(pair.first).parts[-4] for pair in index(tmp_path, "kitti_multiview")[0]] == ["kitti", "kitti", "lossy"]
+    touch(tmp_path / "sintel_raw/shot", "f1.png", "f2.png")
+    (tmp_path / "sintel_raw/again").symlink_to(tmp_path / "sintel_raw/shot")
+    (tmp_path / "raw_sintel").symlink_to(tmp_path / "sintel_raw")
+    assert [pair.first for pair in index(tmp_path, "sintel_raw")[0]] == [str(tmp_path / "sintel_raw/shot/f1.png")]
+
+
+@pytest.mark.parametrize("root", ["", "2011_09_26", "2011_09_26/2011_09_26_drive_0002_sync", "flat"])
+def test_raw_drives_need_no_folder_for_their_date(tmp_path, root):
+    for drive in (2, 13):
+        write_drive(tmp_path, 3, drive)
+    shutil.copytree(tmp_path / "2011_09_26", tmp_path / "flat")
+    assert len(index(tmp_path / root, "kitti_raw")[0]) == 2
+
+
+@pytest.mark.parametrize(
+    ("root", "name", "frames", "flow"),
+    [
+        ("", "chairs", ("data/00001_img1.png", "data/00001_img2.png"), "data/00001_flow.flo"),
+        ("", "kitti2015", ("image_2/000000_10.jpg", "image_2/000000_11.jpg"), "flow_occ/000000_10.png"),
+        (
+            "training/final",
+            "sintel_final",
+            [f"training/{render}/cave/frame_000{n}.png" for render in ("clean", "final") for n in (1, 2)],
+            "training/flow/cave/frame_0001.flo",
+        ),
+    ],
+)
+def test_ground_truth_is_found_whatever_the_frames_are_saved_as(tmp_path, root, name, frames, flow):
+    touch(tmp_path, *frames)
+    write_flow(str(tmp_path / flow), np.full((4, 4, 2), 1.5))
+    (found,) = find_sets(str(tmp_path / root))
+    assert (found.name, found.labelled, found.pairs[0].truth().flow.mean()) == (name, True, 1.5)

@@ -1,6 +1,6 @@
 """Training batches. What fills a slot of the global batch depends on the seed, the step and the slot alone."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Generator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from operator import itemgetter
@@ -9,11 +9,11 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset, DistributedSampler, Sampler
+from torch.utils.data import DistributedSampler
 
 from tacitflow import storage
 from tacitflow.config.stages import Phase
-from tacitflow.datasets.loading.workers import loaded
+from tacitflow.datasets.loading.workers import load_ahead
 from tacitflow.datasets.pairs import Pair
 from tacitflow.datasets.preparation import Prepared, prepare_pair
 from tacitflow.datasets.segments import SegmentSource
@@ -112,7 +112,7 @@ def _shuffle(seed: int, first_step: int, lap: int, length: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Draws(Dataset[_Draw]):
+class Draws:
     """The endless stream of a train set's samples, by position: step x batch size + slot.
 
     It goes through the set again and again, each time in a new order, so a set may be smaller than a batch.
@@ -186,7 +186,8 @@ class Draws(Dataset[_Draw]):
         if prepared.label is not None:
             arrays["labels"] = self._planes(prepared.label)
         if "truth" in needs:
-            arrays["truth"] = self._planes(truth and prepared.carry_flow(truth.flow, f"The ground truth of {pair}"))
+            flow = prepared.carry_flow(truth.flow, f"The ground truth of {pair}") if truth else None
+            arrays["truth"] = self._planes(flow)
         sample = Sample(pair, self.size, rng, prepared, self.segments)
         extras = {name: each.load(sample).astype(np.float32) for name, each in self.loaders.items()}
         for name, array in extras.items():
@@ -228,15 +229,15 @@ class Draws(Dataset[_Draw]):
         skipped = [why for draw in draws for why in draw.skipped]
         return Batch(seed=config.seed, step=steps[0], slots=slots, skipped=skipped, extras=extras, **tensors)
 
+    def batch(self, positions: Sequence[int]) -> Batch:
+        return self.collate([self[position] for position in positions])
+
     def batches(self, steps: range, ranks: Ranks) -> Generator[Batch, None, None]:
+        """This rank's slots of each step."""
         train = self.phase.config.train
-        return loaded(
-            self,
-            train.workers_of(ranks),
-            batch_sampler=_StepSampler(steps, train.batch_size, ranks),
-            collate_fn=self.collate,
-            pin_memory=ranks.device.type == "cuda",
-        )
+        slots = list(DistributedSampler(range(train.batch_size), ranks.data_count, ranks.data_rank, shuffle=False))  # type: ignore[arg-type,var-annotated]
+        positions = ([step * train.batch_size + slot for slot in slots] for step in steps)
+        return load_ahead(self.batch, positions, train.workers_of(ranks), pin_for=ranks.device)
 
 
 def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
@@ -249,14 +250,3 @@ def _stacked(tensors: list[Tensor]) -> Tensor:
     for place, tensor in zip(stack, tensors, strict=True):
         place[tuple(map(slice, tensor.shape))] = tensor
     return stack
-
-
-class _StepSampler(Sampler[list[int]]):
-    """The positions of one rank's slots, step by step."""
-
-    def __init__(self, steps: range, batch_size: int, ranks: Ranks) -> None:
-        self.steps, self.batch_size = steps, batch_size
-        self.slots = list(DistributedSampler(range(batch_size), ranks.data_count, ranks.data_rank, shuffle=False))  # type: ignore[arg-type,var-annotated]
-
-    def __iter__(self) -> Iterator[list[int]]:
-        return ([step * self.batch_size + slot for slot in self.slots] for step in self.steps)

@@ -1,18 +1,18 @@
 """The built-in sets by name, and the `data.type`s that arrange them into a run."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import get_args
 
 from tacitflow import storage
 from tacitflow.config.registry import DATASETS
 from tacitflow.config.schema import DataConfig
 from tacitflow.datasets.pairs import FilePair, Joined, Root
-from tacitflow.datasets.sets import Benchmark, Data, PairSet, validation_set
+from tacitflow.datasets.sets import Benchmark, Data, PairSet
 from tacitflow.datasets.sources import kitti, sintel
-from tacitflow.datasets.sources.chairs import chairs_pairs
-from tacitflow.datasets.sources.keys import ROOT_KEYS, KittiConfig, SetName, SetsConfig, SintelConfig, TrainSetConfig
-from tacitflow.datasets.sources.layouts import Finder, Layout, is_placeholder, split_folder
+from tacitflow.datasets.sources.chairs import SPLIT_FILES, chairs_pairs
+from tacitflow.datasets.sources.copies import merged
+from tacitflow.datasets.sources.keys import KittiConfig, SetName, SetsConfig, SintelConfig, TrainSetConfig
+from tacitflow.datasets.sources.layouts import ROOT_KEYS, Finder, Layout, is_placeholder, split_folder
 from tacitflow.datasets.sources.middlebury import middlebury_pairs
 from tacitflow.datasets.sources.numbered import clip_pairs
 from tacitflow.datasets.synthetic.scenes import Scenes
@@ -36,6 +36,19 @@ DOWNLOADS: dict[SetName, str] = {
     ),
     "chairs": "unpack FlyingChairs.zip from https://lmb.informatik.uni-freiburg.de/resources/datasets into {chairs}",
 }
+LAYOUTS: dict[SetName, tuple[Layout, ...]] = {
+    "kitti2015": ("kitti2015",),
+    "kitti2012": ("kitti2012",),
+    "kitti_raw": ("kitti_raw",),
+    "kitti_multiview": ("kitti2015", "kitti2012"),
+    "sintel_clean": ("sintel",),
+    "sintel_final": ("sintel",),
+    "sintel_raw": ("sintel_raw",),
+    "middlebury": ("middlebury",),
+    "chairs": ("chairs",),
+}
+BENCHMARKS: dict[str, Benchmark] = {"kitti2015": "kitti2015", "kitti2012": "kitti2012", "sintel": "sintel"}
+NO_SPLIT = f"there is no split file {SPLIT_FILES[0]}, so the training and validation pairs are the same"
 
 
 @DATASETS.register("sets", SetsConfig)
@@ -85,62 +98,80 @@ class _Catalog:
         self.config = config
         self.finder = Finder(config.root)
         self.given = {layout: getattr(config, f"root_{key}") for layout, key in ROOT_KEYS.items()}
-        self.roots: list[Root] = []  # all that have been read
-        self.drives_left_out = 0
 
     def train_set(self, names: Sequence[SetName]) -> PairSet:
-        scenes = Scenes(self.config.scenes, "train", self.config.scenes.train_count)
-        parts = {name: scenes if name == "scenes" else self._files(name, training=True) for name in names}
-        notes = [f"{name} {len(pairs):,}" for name, pairs in parts.items() if len(parts) > 1 and pairs]
-        if "kitti_raw" in names and self.drives_left_out:
-            notes.append(f"drives left out by raw_drives={self.config.raw_drives}: {self.drives_left_out}")
-        pairs, advice = Joined(list(parts.values())), self._advice(names)
-        return PairSet("+".join(names), pairs, note=", ".join(notes), advice=advice, roots=tuple(self.roots))
+        parts = [self._named(name, training=True) for name in names]
+        notes = [f"{part.name} {len(part.pairs):,}" for part in parts if len(parts) > 1 and part.pairs]
+        return PairSet(
+            "+".join(names),
+            Joined([part.pairs for part in parts]),
+            note=", ".join(notes + [part.note for part in parts if part.note]),
+            advice=" or ".join(dict.fromkeys(part.advice for part in parts if part.advice)),
+            roots=[root for part in parts for root in part.roots],
+            folders=list(dict.fromkeys(folder for part in parts for folder in part.folders)),
+        )
 
     def validation_set(self, name: SetName) -> PairSet:
-        if name == "scenes":
-            return PairSet(name, Scenes(self.config.scenes, "validation", self.config.scenes.val_count), labelled=True)
-        benchmarks: dict[str, Benchmark] = {"kitti2015": "kitti2015", "kitti2012": "kitti2012", "sintel": "sintel"}
-        found = validation_set(name, self._files(name, training=False), benchmarks.get(name.partition("_")[0]))
-        return replace(found, advice=self._advice([name]), roots=tuple(self.roots))
+        return self._named(name, training=False)
 
-    def _advice(self, names: Sequence[SetName]) -> str:
-        steps = dict.fromkeys(DOWNLOADS[name] for name in names if name in DOWNLOADS)
+    def _named(self, name: SetName, training: bool) -> PairSet:
+        scenes = self.config.scenes
+        if name == "scenes":
+            purpose, count = ("train", scenes.train_count) if training else ("validation", scenes.val_count)
+            return PairSet(name, Scenes(scenes, purpose, count), labelled=True)
+        found: dict[str, list[FilePair]] = {}
+        notes: list[str] = []
+        roots: list[Root] = []
+        for layout in LAYOUTS[name]:
+            folders = self.finder.roots(layout, self.given[layout])
+            own = merged(layout, {root: self._index(name, root, training, notes) for root in folders})
+            roots += [self._mirrored(layout, root) for root in own]
+            found |= own
+        # Where some pairs have ground truth, only those are scored.
+        labelled = {root: [pair for pair in pairs if pair.read_truth] for root, pairs in found.items()}
+        labelled = {root: pairs for root, pairs in labelled.items() if pairs}
+        found = found if training else labelled or found
+        return PairSet(
+            name,
+            [pair for pairs in found.values() for pair in pairs],
+            labelled=bool(found) and found == labelled,
+            benchmark=BENCHMARKS.get(name.partition("_")[0]),
+            note=", ".join(dict.fromkeys(notes)),
+            advice=self._advice(name),
+            roots=roots,
+            folders=list(found),
+        )
+
+    def _index(self, name: SetName, root: str, training: bool, notes: list[str]) -> list[FilePair]:
+        """The pairs under one root. What the user should know of them is added to `notes`."""
+        config = self.config
+        match name:
+            case "kitti_raw":
+                pairs, left_out = kitti.raw_pairs(root, config.raw_drives)
+                notes += [f"drives left out by raw_drives={config.raw_drives}: {left_out}"] * bool(left_out)
+                return pairs
+            case "kitti_multiview":
+                return kitti.multiview_pairs(root)
+            case "kitti2015" | "kitti2012":
+                return kitti.benchmark_pairs(root)
+            case "sintel_raw":
+                return clip_pairs(root)
+            case "middlebury":
+                return middlebury_pairs(root)
+            case "chairs":
+                pairs, split = chairs_pairs(root, training)
+                notes += [f"split by {split}" if split else NO_SPLIT] * bool(pairs)
+                return pairs
+            case _:
+                subsplit = config.train_subsplit if training else config.val_subsplit
+                return sintel.render_pairs(root, name.removeprefix("sintel_"), subsplit)
+
+    def _advice(self, name: SetName) -> str:
         places: dict[str, str | None] = {
             layout: storage.join(self.finder.root, layout) if is_placeholder(given) else given
             for layout, given in self.given.items()
         }
-        return " or ".join(step.format(**places) for step in steps)
-
-    def _files(self, name: SetName, training: bool) -> list[FilePair]:
-        config = self.config
-
-        def gather(layout: Layout, index: Callable[[str], list[FilePair]]) -> list[FilePair]:
-            roots = self.finder.roots(layout, self.given[layout])
-            self.roots += [self._mirrored(layout, root) for root in roots]
-            return [pair for root in roots for pair in index(root)]
-
-        match name:
-            case "kitti_raw":
-                self.drives_left_out = 0
-                return gather("kitti_raw", self._raw_pairs)
-            case "kitti_multiview":
-                newer = gather("kitti2015", kitti.multiview_pairs)
-                return newer + gather("kitti2012", kitti.multiview_pairs)
-            case "kitti2015":
-                return gather("kitti2015", kitti.benchmark_pairs)
-            case "kitti2012":
-                return gather("kitti2012", kitti.benchmark_pairs)
-            case "sintel_raw":
-                return gather("sintel_raw", clip_pairs)
-            case "middlebury":
-                return gather("middlebury", middlebury_pairs)
-            case "chairs":
-                return gather("chairs", lambda root: chairs_pairs(root, training))
-            case _:
-                render = name.removeprefix("sintel_")
-                subsplit = config.train_subsplit if training else config.val_subsplit
-                return gather("sintel", lambda root: sintel.render_pairs(root, render, subsplit))
+        return DOWNLOADS[name].format(**places)
 
     def _mirrored(self, layout: Layout, root: str) -> Root:
         def training(folder: str) -> str:
@@ -151,8 +182,3 @@ class _Catalog:
         frames = training(root)
         name = "/".join(frames.split("/")[-2 if storage.name(frames) in ("training", "data") else -1 :])
         return Root(frames, name, *(training(each) if each and not is_placeholder(each) else None for each in given))
-
-    def _raw_pairs(self, root: str) -> list[FilePair]:
-        pairs, left_out = kitti.raw_pairs(root, self.config.raw_drives)
-        self.drives_left_out += left_out
-        return pairs

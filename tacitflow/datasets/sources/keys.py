@@ -7,7 +7,6 @@ from pydantic import Field
 from tacitflow.config.schema import DataConfig
 from tacitflow.config.section import Epochs, Section
 from tacitflow.datasets.sources import kitti, sintel
-from tacitflow.datasets.sources.layouts import Layout
 from tacitflow.datasets.synthetic.scenes import ScenesConfig
 
 SetName = Literal[
@@ -22,16 +21,6 @@ SetName = Literal[
     "chairs",
     "scenes",
 ]
-
-ROOT_KEYS: dict[Layout, str] = {  # what follows root_, full_seg_root_ and key_obj_root_
-    "kitti_raw": "raw",
-    "kitti2015": "kitti15",
-    "kitti2012": "kitti12",
-    "sintel": "sintel",
-    "sintel_raw": "sintel_raw",
-    "middlebury": "middlebury",
-    "chairs": "chairs",
-}
 
 
 class KittiKeys(DataConfig):

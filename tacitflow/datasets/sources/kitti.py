@@ -1,6 +1,5 @@
 """KITTI: the raw drives, the multiview frames, and the 2012 and 2015 flow benchmarks."""
 
-import re
 from functools import partial
 from typing import Literal
 
@@ -8,9 +7,10 @@ import numpy as np
 
 from tacitflow import storage
 from tacitflow.datasets.pairs import FilePair, Truth, read_mask
-from tacitflow.datasets.sources.layouts import KITTI_DATE, split_folder
-from tacitflow.datasets.sources.numbered import consecutive
+from tacitflow.datasets.sources.layouts import KITTI_DATE, KITTI_DRIVE, KITTI_FRAME, split_folder
+from tacitflow.datasets.sources.numbered import consecutive, flows_in, subfolders
 from tacitflow.formats.flow_files import read_flow
+from tacitflow.storage.clashes import distinct_places
 from tacitflow.utils.errors import InputError
 
 Drives = Literal["no_leak", "customary", "all"]
@@ -30,20 +30,22 @@ CUSTOMARY_DRIVES = {
 }
 LEAKING_FRAMES = range(9, 13)  # the scored pair (10, 11) and its neighbours
 CAMERAS = (("colored_0", "colored_1"), ("image_2", "image_3"), ("image_0", "image_1"))  # left and right, colour first
-_DRIVE = re.compile(r".*_drive_(\d+)_sync")
+GREY_CAMERAS = CAMERAS[-1]
 
 
 def raw_pairs(root: str, drives: Drives) -> tuple[list[FilePair], int]:
-    """The pairs of both colour cameras, and how many drives were left out."""
+    """The pairs of both colour cameras, and how many drives were left out. A folder for the date is optional."""
     pairs, left_out = [], 0
-    for date in filter(KITTI_DATE.fullmatch, storage.listing(root).folders):
-        for drive in filter(None, map(_DRIVE.fullmatch, storage.listing(storage.join(root, date)).folders)):
-            if not _is_used(date, int(drive[1]), drives):
-                left_out += 1
-                continue
-            for camera in ("image_02", "image_03"):
-                folder = storage.join(root, date, drive[0], camera, "data")
-                pairs += [FilePair(first, second) for _, first, second in consecutive(folder)]
+    below = subfolders(root)
+    below += [drive for date in below if KITTI_DATE.fullmatch(storage.name(date)) for drive in subfolders(date)]
+    for folder in distinct_places([root, *sorted(below, key=storage.name)]):
+        if not (drive := KITTI_DRIVE.fullmatch(storage.name(folder))):
+            continue
+        if not _is_used(drive[1], int(drive[2]), drives):
+            left_out += 1
+            continue
+        for camera in ("image_02", "image_03"):
+            pairs += [FilePair(one, two) for _, one, two in consecutive(storage.join(folder, camera, "data"))]
     return pairs, left_out
 
 
@@ -60,7 +62,7 @@ def multiview_pairs(root: str) -> list[FilePair]:
         pairs = [
             FilePair(first, second)
             for camera in cameras
-            for number, first, second in consecutive(storage.join(training, camera))
+            for number, first, second in consecutive(storage.join(training, camera), KITTI_FRAME)
             if number not in LEAKING_FRAMES and number + 1 not in LEAKING_FRAMES
         ]
         if pairs:
@@ -71,13 +73,13 @@ def multiview_pairs(root: str) -> list[FilePair]:
 def benchmark_pairs(root: str, split: str = "training") -> list[FilePair]:
     """Frames 10 and 11 of each scene's left camera, with whatever ground truth there is."""
     folder = split_folder(root, split)
-    truths = {kind: storage.listing(storage.join(folder, kind)).files for kind in ("flow_occ", "flow_noc", "obj_map")}
+    truths = {kind: flows_in(storage.join(folder, kind)) for kind in ("flow_occ", "flow_noc", "obj_map")}
     scenes: dict[str, FilePair] = {}
     for left, _ in CAMERAS:
-        for number, first, second in consecutive(storage.join(folder, left)):
-            name = storage.name(first).lower()
+        for number, first, second in consecutive(storage.join(folder, left), KITTI_FRAME):
+            name = storage.stem(first)
             if number == 10 and name not in scenes:
-                urls = {kind: storage.join(folder, kind, name) for kind in truths if name in truths[kind]}
+                urls = {kind: truths[kind][name] for kind in truths if name in truths[kind]}
                 scenes[name] = FilePair(first, second, partial(_read_truth, **urls) if "flow_occ" in urls else None)
     return [scenes[name] for name in sorted(scenes)]
 

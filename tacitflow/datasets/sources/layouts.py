@@ -6,14 +6,32 @@ from functools import cached_property
 from typing import Literal
 
 from tacitflow import storage
+from tacitflow.datasets.sources.numbered import frames_in, subfolders
 from tacitflow.segments.files import FOLDERS as SEGMENT_FOLDERS
+from tacitflow.storage.clashes import distinct_places
 
 Layout = Literal["kitti_raw", "kitti2015", "kitti2012", "sintel", "sintel_raw", "middlebury", "chairs"]
 
+ROOT_KEYS: dict[Layout, str] = {  # what follows root_, full_seg_root_ and key_obj_root_
+    "kitti_raw": "raw",
+    "kitti2015": "kitti15",
+    "kitti2012": "kitti12",
+    "sintel": "sintel",
+    "sintel_raw": "sintel_raw",
+    "middlebury": "middlebury",
+    "chairs": "chairs",
+}
+
 SEARCH_DEPTH = 2
 SPLITS = ("training", "testing", "test")
+RENDERS = ("clean", "final")
 KITTI_DATE = re.compile(r"\d{4}_\d\d_\d\d")
-CHAIRS_FRAME = re.compile(r"(\d+)_img1\.ppm")
+KITTI_DRIVE = re.compile(r"(\d{4}_\d\d_\d\d)_drive_(\d+)_sync")
+KITTI_2012 = re.compile(r"2012|stereo_flow|(^|[a-z][\W_]*)12(?!\d)")  # in a folder's name
+# The frames' names, without their suffixes.
+KITTI_FRAME = re.compile(r"\d{6}_\d\d")
+SINTEL_FRAME = re.compile(r"frame_\d{4}")
+CHAIRS_FRAME = re.compile(r"(\d+)_img1")
 
 
 def is_placeholder(root: str | None) -> bool:
@@ -30,15 +48,19 @@ class Finder:
         """The root that the config gives or, for a placeholder, all that match the layout."""
         if given is not None and not is_placeholder(given):
             return [storage.absolute(given)]
-        return [root for found, root in self._found if found == layout]
+        return distinct_places([root for found, root in self._found if found == layout])
 
     @cached_property
     def _found(self) -> list[tuple[Layout, str]]:
+        if storage.name(self.root) in RENDERS and _holds_scenes(self.root):
+            return [("sintel", self.root)]
         return list(_search(self.root, SEARCH_DEPTH))
 
 
 def split_folder(root: str, split: str) -> str:
-    """`training`, `testing` or `test` of a set, whose root may be the folder above them or one of them."""
+    """`training`, `testing` or `test` of a set, whose root may be above them, one of them, or a render of Sintel."""
+    if storage.name(root) in RENDERS and _holds_scenes(root):
+        root = storage.parent(root)
     if storage.name(root) in SPLITS:
         return storage.join(storage.parent(root), split)
     folder = storage.join(root, split)
@@ -52,25 +74,36 @@ def _search(folder: str, depth: int) -> Iterator[tuple[Layout, str]]:
     if depth and "sintel_raw" not in layouts:
         for child in listing.folders:
             # Segment files mirror the layout of the frames.
-            if not (child in (*SPLITS, *SEGMENT_FOLDERS) or KITTI_DATE.fullmatch(child)):
+            is_raw = KITTI_DATE.fullmatch(child) or KITTI_DRIVE.fullmatch(child)
+            if not (child in (*SPLITS, *SEGMENT_FOLDERS) or is_raw or ("sintel" in layouts and child in RENDERS)):
                 yield from _search(storage.join(folder, child), depth - 1)
 
 
 def _layouts(folder: str, listing: storage.Listing) -> Iterator[Layout]:
-    splits = [storage.listing(storage.join(folder, split)) for split in SPLITS if split in listing.folders]
-    inner = {name for split in splits or [listing] for name in split.folders}
+    splits = [storage.join(folder, split) for split in SPLITS if split in listing.folders]
+    inner = [(split, name) for split in splits for name in storage.listing(split).folders]
+    inner = inner if splits else [(folder, name) for name in listing.folders]
     label = storage.name(storage.parent(folder) if storage.name(folder) in SPLITS else folder).lower()
-    if inner & {"colored_0", "image_0"}:
+
+    def below(*names: str) -> Iterator[str]:
+        return (storage.join(split, name) for split, name in inner if name in names)
+
+    if any(frames_in(camera, KITTI_FRAME) for camera in below("colored_0", "image_0")):
         yield "kitti2012"
-    elif "image_2" in inner:  # the multiview archives of the two years look alike
-        yield "kitti2012" if "2012" in label or "stereo_flow" in label else "kitti2015"
-    if inner & {"clean", "final"}:
+    elif any(frames_in(camera, KITTI_FRAME) for camera in below("image_2")):  # as in both years' multiview archives
+        is_older = any(below("disp_occ", "disp_noc")) or (KITTI_2012.search(label) and "15" not in label)
+        yield "kitti2012" if is_older and not any(below("obj_map", "disp_occ_0")) else "kitti2015"
+    if any(map(_holds_scenes, below(*RENDERS))):
         yield "sintel"
     elif "sintel" in label and "raw" in label:  # a folder of shots has no layout to know it by
         yield "sintel_raw"
-    if any(map(KITTI_DATE.fullmatch, listing.folders)):
+    if KITTI_DRIVE.fullmatch(label) or any(KITTI_DATE.match(name) for name in listing.folders):
         yield "kitti_raw"
     if "other-data" in listing.folders:
         yield "middlebury"
-    if any(map(CHAIRS_FRAME.fullmatch, listing.files)):
+    if any(CHAIRS_FRAME.fullmatch(name.rpartition(".")[0]) for name in listing.files):
         yield "chairs"
+
+
+def _holds_scenes(render: str) -> bool:
+    return any(frames_in(scene, SINTEL_FRAME) for scene in subfolders(render))

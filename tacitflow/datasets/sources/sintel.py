@@ -7,8 +7,8 @@ import numpy as np
 
 from tacitflow import storage
 from tacitflow.datasets.pairs import FilePair, Truth, read_mask
-from tacitflow.datasets.sources.layouts import split_folder
-from tacitflow.datasets.sources.numbered import consecutive
+from tacitflow.datasets.sources.layouts import RENDERS, SINTEL_FRAME, split_folder
+from tacitflow.datasets.sources.numbered import consecutive, flows_in, subfolders
 from tacitflow.formats.flow_files import read_flow
 
 Subsplit = Literal["train", "val", "trainval"]
@@ -17,21 +17,20 @@ TRAIN_SCENES = {
     *("alley_1", "ambush_4", "ambush_6", "ambush_7", "bamboo_2", "bandage_2"),
     *("cave_2", "market_2", "market_5", "shaman_2", "sleeping_2", "temple_3"),
 }
-_TRUTH_SUFFIXES = {"flow": ".flo", "occlusions": ".png", "invalid": ".png"}
+TRUTHS = ("flow", "occlusions", "invalid")
 
 
 def render_pairs(root: str, render: str, subsplit: Subsplit = "trainval", split: str = "training") -> list[FilePair]:
     """The pairs of the `clean` or `final` render, with whatever ground truth there is."""
     folder, pairs = split_folder(root, split), []
-    for scene in storage.listing(storage.join(folder, render)).folders:
-        if subsplit != "trainval" and (scene in TRAIN_SCENES) != (subsplit == "train"):
+    if storage.name(root) in RENDERS and not folder.startswith(root) and storage.name(root) != render:
+        return []
+    for scene in subfolders(storage.join(folder, render)):
+        if subsplit != "trainval" and (storage.name(scene) in TRAIN_SCENES) != (subsplit == "train"):
             continue
-        present = {kind: storage.listing(storage.join(folder, kind, scene)).files for kind in _TRUTH_SUFFIXES}
-        for number, first, second in consecutive(storage.join(folder, render, scene)):
-            names = {kind: f"frame_{number:04d}{suffix}" for kind, suffix in _TRUTH_SUFFIXES.items()}
-            urls = {
-                kind: storage.join(folder, kind, scene, names[kind]) for kind in names if names[kind] in present[kind]
-            }
+        truths = {kind: flows_in(storage.join(folder, kind, storage.name(scene))) for kind in TRUTHS}
+        for _, first, second in consecutive(scene, SINTEL_FRAME):
+            urls = {kind: url for kind in TRUTHS if (url := truths[kind].get(storage.stem(first).lower()))}
             pairs.append(FilePair(first, second, partial(_read_truth, **urls) if "flow" in urls else None))
     return pairs
 

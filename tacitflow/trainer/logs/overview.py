@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from tacitflow.config.stages import Phase
+from tacitflow.datasets.sets import PairSet
 from tacitflow.formats.frames import show_size
 from tacitflow.ops.kernels import prepare_kernels
 from tacitflow.trainer.jobs.job import Job
@@ -43,14 +44,21 @@ def show_overview(job: Job, ranks: Ranks) -> None:
     for place, each in job.train_sets.items():
         size, note = show_size(job.frame_sizes[place]), f" ({each.note})" if each.note else ""
         log.info("train     %s: %s pairs at %s%s", each.name, f"{len(each.pairs):,}", size, note)
+        _show_folders(each)
         if each.account:
             each.account.say()
     for each in job.validation:
-        note = "" if each.labelled else ", without ground truth"
+        note = ("" if each.labelled else ", without ground truth") + f" ({each.note})" * bool(each.note)
         log.info("validate  %s: %s pairs%s", each.name, f"{len(each.pairs):,}", note)
+        _show_folders(each)
     for phase in job.phases:
         length = f"{phase.steps.start + 1:,} to {phase.steps.stop:,}"
         length = f"for {train.minutes:g} minutes" if train.minutes else length
         log.info("steps     %s: %s", length, phase_label(job, phase))
     for warning in job.warnings:
         log.warning("%s", warning)
+
+
+def _show_folders(pairs: PairSet) -> None:
+    for folder in pairs.folders:
+        log.info("          in %s", folder)
