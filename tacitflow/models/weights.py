@@ -35,12 +35,14 @@ class Weights:
     test_shape: tuple[int, int] | None = None  # the size that they were validated at
     source: str = "the weights"
     segmenter: str = SAM  # the kind that made the segments that they were trained with, if they need any
+    labelled_sets: tuple[str, ...] = ()  # those whose ground truth they, or weights before them, were trained on
 
     def encode(self, more_tensors: dict[str, Tensor] | None = None, **more: Any) -> bytes:
         """The content of a weights file. With more in it, such as a checkpoint's state, it still is one."""
         tensors = {PREFIX + name: tensor for name, tensor in self.tensors.items()} | (more_tensors or {})
         description = {"model": self.config.model_dump(mode="json"), "test_shape": self.test_shape, **more}
         description |= {"needs_segments": self.segmenter} if self.config.needs_segments else {}
+        description |= {"labelled_sets": self.labelled_sets} if self.labelled_sets else {}
         return encode_tensors(tensors, description)
 
     @classmethod
@@ -48,11 +50,12 @@ class Weights:
         try:
             model = TypeAdapter(dict[str, Any]).validate_python(description.get("model"))
             test_shape: Any = TypeAdapter(Shape | None).validate_python(description.get("test_shape"))
+            labelled_sets = TypeAdapter(tuple[str, ...]).validate_python(description.get("labelled_sets", ()))
         except ValidationError as error:
             raise InputError(f"{source} is damaged: its header does not describe a model.") from error
         own = {name.removeprefix(PREFIX): tensor for name, tensor in tensors.items() if name.startswith(PREFIX)}
         segmenter = CLASSICAL if description.get("needs_segments") == CLASSICAL else SAM  # a file names no download
-        return cls(check_section("model", model, source), own, test_shape, source, segmenter)
+        return cls(check_section("model", model, source), own, test_shape, source, segmenter, labelled_sets)
 
     def build(self) -> nn.Module:
         with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to use up
@@ -81,13 +84,13 @@ class Weights:
 
 
 def is_built_in(url: str) -> bool:
-    """A user's own file of such a name comes first."""
-    return url in (BUILT_IN, *SHIPPED) and not storage.exists(url)
+    """A file or folder of such a name is `./builtin`, so that none can stand in for the model unasked."""
+    return url in (BUILT_IN, *SHIPPED)
 
 
 def model_name(url: str) -> str:
     """A name that means the same weights in every later release."""
-    return SHIPPED[-1] if url == BUILT_IN and is_built_in(url) else url
+    return SHIPPED[-1] if url == BUILT_IN else url
 
 
 def weights_file(url: str) -> str:
