@@ -14,7 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from multiprocessing.pool import ThreadPool
 from typing import Any, TypeVar
 
@@ -108,7 +108,12 @@ def _in_processes(
     sent = check_sendable(read, "the data")
     set_up = partial(_set_up, sent, plugin_modules.imported, dict(os.environ), read_cache.active)
     pinning = stack.enter_context(ThreadPoolExecutor(1, "pinning"))
-    start = stack.enter_context(worker_processes([set_up] * count, fresh_processes(PRELOADED)))
+    # Strictly in turn, so that a worker meets the frames that it has decoded again.
+    turns = cycle([stack.enter_context(worker_processes([set_up], fresh_processes(PRELOADED))) for _ in range(count)])
+
+    def start(key: Key) -> Future[Any]:
+        return next(turns)(key)
+
     return (lambda key: pinning.submit(_pinned, start(key).result, pin_for)) if pin_for else start
 
 
@@ -129,14 +134,3 @@ def _set_up(
     read_cache.active = cache
     plugins.import_again()
     return pickle.loads(read)
-
-
-def loaded(dataset: Any, workers: int, collate_fn: Any, **options: Any) -> Generator[Any, None, None]:
-    if "sampler" in options:
-        return load_ahead(dataset.__getitem__, options["sampler"], workers)
-    device = torch.device("cuda", torch.cuda.current_device()) if options["pin_memory"] else None
-    return load_ahead(partial(_collated, dataset), options["batch_sampler"], workers, device)
-
-
-def _collated(dataset: Any, places: list[int]) -> Any:
-    return dataset.collate([dataset[place] for place in places])
