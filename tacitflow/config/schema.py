@@ -17,8 +17,9 @@ from tacitflow.config.section import Decay, Section, Shape, Share
 from tacitflow.utils.errors import suggest
 from tacitflow.utils.ranks import Ranks
 
-# What a stage may ask of the data beside the frames: segment ids, object masks, uncropped frames and pseudo-labels.
-Need = Literal["segments", "objects", "uncropped", "labels"]
+# What a stage may ask of the data beside the frames: segment ids, object masks, uncropped frames, pseudo-labels
+# and ground truth.
+Need = Literal["segments", "objects", "uncropped", "labels", "truth"]
 
 STAGE_KEY = re.compile(r"stage\d+")
 
@@ -86,6 +87,10 @@ class DataConfig(Section):
 
         Empty if one train set serves the whole run.
         """
+        return {}
+
+    def absolute_paths(self) -> dict[str, Any]:
+        """Its own keys that name files, with values that do not depend on the working folder."""
         return {}
 
 

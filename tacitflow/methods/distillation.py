@@ -51,6 +51,7 @@ class Distillation(Method):
     config: DistillationConfig
 
     exclusive = True
+    keeps = ("supervised",)
     judges = True
 
     @property

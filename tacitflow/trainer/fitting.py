@@ -37,6 +37,7 @@ class Fit:
     steps: int | None = None
     from_scratch: bool = False
     photometric: bool = False
+    labels: str | None = None  # a list of labelled pairs
 
 
 def run_fit(fit: Fit, request: Request, processes: int | None) -> str | None:
@@ -87,6 +88,8 @@ def _flag_layers(fit: Fit) -> list[Layer]:
         flags["--stride"] = {"data.stride": fit.reading.stride}
     if fit.reading.mask:
         flags["--mask"] = {"data.mask": fit.reading.mask}
+    if fit.labels:
+        flags["--labels"] = {"data.labels": fit.labels, "methods.supervised": {}}
     if fit.minutes:
         flags["--minutes"] = {"train.minutes": fit.minutes}
         if fit.minutes > 10:

@@ -162,6 +162,7 @@ def _anchored(config: Config, request: Request) -> Layer:
     real = {key: path for key, path in paths.items() if isinstance(path, str) and not is_placeholder(path)}
     anchored: dict[str, Any] = {key: storage.absolute(path) for key, path in real.items()}
     anchored |= {key: lasting_name(real[key], request) for key in weights if key in real and is_built_in(real[key])}
+    anchored |= {f"data.{key}": value for key, value in config.data.absolute_paths().items()}
     if isinstance(config.data, FootageConfig):
         anchored["data.footage"] = list(map(storage.absolute, config.data.footage))
         if config.data.mask:
