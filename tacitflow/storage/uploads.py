@@ -19,16 +19,16 @@ LONGEST_PAUSE = 5  # seconds between tries
 
 
 class UploadQueue:
-    """Files at the folder's top go first, then those below it, and nothing is removed until all are there.
+    """Records go first, then the files in subfolders, then weights, and nothing is removed until all are there.
 
-    So a checkpoint is never ahead of its records, and an old one never goes before a new one has come.
+    So a checkpoint is never ahead of its records or behind its weights, and an old one stays until a new one has come.
     """
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
 
     def send(self, changes: Changes) -> None:
-        for name, content in sorted(changes.items(), key=lambda item: (item[1] is None, "/" in item[0])):
+        for name, content in sorted(changes.items(), key=_turn):
             url = storage.join(self.folder, name)
             storage.remove(url) if content is None else storage.write(url, content)
             self._sent(name, content)
@@ -39,6 +39,11 @@ class UploadQueue:
     def wait(self) -> bool:
         """Whether all has arrived."""
         return True
+
+
+def _turn(change: tuple[str, bytes | None]) -> tuple[bool, ...]:
+    name, content = change
+    return content is None, name.endswith(".safetensors") and "/" not in name, "/" in name
 
 
 class _Background(UploadQueue):
