@@ -1,6 +1,7 @@
 """Kill a run with SIGKILL again and again, repeat its command each time, and compare its end with an unbroken run's."""
 
 import argparse
+import json
 import os
 import random
 import signal
@@ -62,6 +63,11 @@ def kill_once(child: subprocess.Popen[bytes], folder: Path, moment: str, rng: ra
     return drafts(folder, began)
 
 
+def figures(folder: Path) -> list[dict[str, float]]:
+    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [{key: line[key] for key in line if not key.startswith(("time/", "speed/", "memory/"))} for line in lines]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags, such as --nproc, go to tacitflow.")
     parser.add_argument("--kills", type=int, default=50)
@@ -75,8 +81,9 @@ def main() -> None:
             print(f"kill {number + 1}, {moment}: at step {RunFolder(str(broken)).checkpoint_steps()[-1]}", flush=True)
         if any(start(folder, options, rest).wait() for folder in (broken, whole)):
             sys.exit("A run failed.")
-        names = ("last.safetensors", "best.safetensors", "metrics.jsonl")
+        names = ("last.safetensors", "best.safetensors")
         same = {name: (broken / name).read_bytes() == (whole / name).read_bytes() for name in names}
+        same["metrics.jsonl, but for its times"] = figures(broken) == figures(whole)
         curves = [EventAccumulator(str(folder)).Reload().Scalars("loss") for folder in (broken, whole)]
         same["TensorBoard's loss"] = len({tuple((point.step, point.value) for point in each) for each in curves}) == 1
     print(f"{options.kills} kills, of which {torn} left a file half written. Identical to the unbroken run: {same}")

@@ -11,6 +11,7 @@ from tacitflow.losses.objective import Context, Verdict
 from tacitflow.methods.method import Method, register_method
 from tacitflow.models.network import Flows
 from tacitflow.ops.image.warp import warp
+from tacitflow.trainer.logs.loggers import Logger, register_logger
 from tacitflow.trainer.staged import Outcome, StagedTrainer
 from tacitflow.utils.errors import InputError
 
@@ -27,6 +28,7 @@ __all__ = [
     "FilePair",
     "Flows",
     "InputError",
+    "Logger",
     "LossConfig",
     "Method",
     "MethodConfig",
@@ -40,6 +42,7 @@ __all__ = [
     "View",
     "crop_view",
     "register_dataset",
+    "register_logger",
     "register_loss",
     "register_method",
     "register_model",

@@ -70,8 +70,17 @@ def write_drive(root, count=6, drive=2, date="2011_09_26", camera="image_02", si
     return [write_frame(folder / f"{number:010d}.png", size) for number in range(count)]
 
 
-def metrics(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+def metrics(folder, timed=False):
+    """By default, without the figures that differ between two runs of one config."""
+    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    left_out = () if timed else ("time/", "speed/", "memory/")
+    return [{key: value for key, value in line.items() if not key.startswith(left_out)} for line in lines]
+
+
+def assert_same_run(folder, other):
+    for name in ("first.safetensors", "last.safetensors", "best.safetensors"):
+        assert (folder / name).read_bytes() == (other / name).read_bytes(), name
+    assert metrics(folder) == metrics(other)
 
 
 def step_lines(folder):

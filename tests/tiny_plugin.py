@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,13 @@ class Tiny(nn.Module):
     def forward(self, first, second, both_ways=False):
         orders = [(first, second), (second, first)][: 1 + both_ways]
         return plugins.Flows(*([self.layers(torch.cat(order, dim=1)) + self.offset] for order in orders))
+
+
+@plugins.register_model("normed", TinyConfig)
+class Normed(Tiny):
+    def __init__(self, config):
+        super().__init__(config)
+        self.layers.insert(1, nn.BatchNorm2d(8))
 
 
 class Blurred(nn.Conv2d):
@@ -132,6 +140,9 @@ class Faulty(plugins.StagedTrainer):
             if train.fault in ONCE and not marker.exists():
                 marker.touch()
                 ONCE[train.fault]()
+            if train.fault.endswith((" train", " val")) and not marker.exists():  # for `FlakyScene`
+                marker.touch()
+                Path(train.fault).touch()
             if train.fault == "nan":
                 outcome.terms["smoothness"] = outcome.terms["smoothness"] * torch.nan
         return outcome
@@ -158,3 +169,21 @@ def slow_to_validate(config):
     scenes = ScenesConfig(size=(32, 48))
     train = plugins.PairSet("quick", [Scene(scenes, "train", 0)])
     return plugins.Data([train], [plugins.PairSet("slow", [SlowScene(scenes, "val", n) for n in range(49)], True)])
+
+
+@dataclass(frozen=True)
+class FlakyScene(Scene):
+    def frames(self):
+        """A file in the working folder, such as `hang train`, makes one read go wrong."""
+        for name, fault in ONCE.items():
+            with suppress(FileNotFoundError):
+                Path(f"{name} {self.purpose}").unlink()
+                fault()
+        return super().frames()
+
+
+@plugins.register_dataset("flaky")
+def flaky(config):
+    scenes = ScenesConfig(size=(32, 48))
+    train, validation = ([FlakyScene(scenes, split, n) for n in range(2)] for split in ("train", "val"))
+    return plugins.Data([plugins.PairSet("flaky", train)], [plugins.PairSet("val", validation, True)])

@@ -7,7 +7,7 @@ from functools import partial
 from importlib import import_module
 
 from tacitflow.utils.collector import lasting_imports
-from tacitflow.utils.console import show_log
+from tacitflow.utils.console import say, show_log
 from tacitflow.utils.errors import CommandError, InputError, Interrupted, suggest
 
 OUT_OF_MEMORY = (
@@ -38,12 +38,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         COMMANDS[word](arguments)
     except CommandError as error:
         if not isinstance(error, Interrupted):
-            print(f"error: {error}", file=sys.stderr)
+            say(f"error: {error}", sys.stderr)
         elif os.environ.get("RANK", "0") == "0":
-            print(error, file=sys.stderr)
+            say(error, sys.stderr)
         sys.exit(error.exit_code)
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        say("Interrupted.", sys.stderr)
         sys.exit(130)
     except Exception as error:
         if not _is_out_of_memory(error):

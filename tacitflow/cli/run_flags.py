@@ -22,6 +22,7 @@ def add_run_flags(parser: Parser, group: str) -> None:
     add("--run-dir", metavar="URL", help="exactly this run folder; resumed if it holds a run")
     add("-r", "--resume", metavar="RUN", help="go on with a run; with -c, --set or --checkpoint, fork it")
     add("--dry-run", action="store_true", help="time one step of every stage, and write nothing")
+    add("--profile", action="store_true", help="write a trace of a few steps of each stage into the run folder")
     add("--checkpoint", metavar="WHICH", help="where to fork: a step, best, last, or stageN for just before it")
 
 

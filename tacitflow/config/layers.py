@@ -1,6 +1,8 @@
 """A config before it is checked: JSON files, their parents and `--set` options, laid over each other."""
 
+import ast
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,7 @@ MAX_BYTES = 1 << 20
 MAX_NESTING = 16
 MAX_PARENTS = 16
 MAX_DIGITS = 40
+_PYTHONIC = re.compile(r"True|False|None|[-+.\deE]+|[\[({].*")  # other text that Python reads may well be a name
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the recipes inside the package; a checkout keeps them beside it.
@@ -105,7 +108,7 @@ def _nesting(value: Any) -> int:
 
 
 def option_layer(option: str) -> Layer:
-    """`--set key.path=value`. The value is JSON, or else plain text."""
+    """`--set key.path=value`. The value is JSON, or Python's way of writing the same, or else plain text."""
     key, equals, text = option.partition("=")
     if not equals or not all(key.split(".")) or key.count(".") >= MAX_NESTING:
         raise InputError(f"--set takes key.path=value, as in --set train.lr=1e-4, not '{option}'.")
@@ -113,8 +116,15 @@ def option_layer(option: str) -> Layer:
     try:
         value = _parse(text, source)
     except json.JSONDecodeError:
-        value = text
+        value = _parse(_as_json(text), source)
     return keyed_layer(source, {key.strip(): value})
+
+
+def _as_json(text: str) -> str:
+    try:
+        return json.dumps(ast.literal_eval(text) if _PYTHONIC.fullmatch(text.strip()) else text)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return json.dumps(text)
 
 
 def keyed_layer(source: str, settings: dict[str, Any]) -> Layer:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field, field_validator, model_validator
@@ -20,6 +20,9 @@ from tacitflow.utils.ranks import Ranks
 # What a stage may ask of the data beside the frames: segment ids, object masks, uncropped frames, pseudo-labels
 # and ground truth.
 Need = Literal["segments", "objects", "uncropped", "labels", "truth"]
+
+Factor = Annotated[int, Field(gt=0, le=10**9)]  # of the count of steps, which must fit in 64 bits
+Seconds = Annotated[float, Field(gt=0, le=1e9)]
 
 STAGE_KEY = re.compile(r"stage\d+")
 
@@ -55,6 +58,11 @@ class LossConfig(Section):
     @property
     def needs(self) -> set[Need]:
         return set()
+
+    @property
+    def weighted_estimates(self) -> int | None:
+        """How many of a network's estimates it has weights for, unless it takes any number."""
+        return None
 
     def debug_keys(self) -> dict[str, Any]:
         """What `--DEBUG` must set for every term to fire within a few steps."""
@@ -95,10 +103,10 @@ class DataConfig(Section):
 
 
 class TrainConfig(Section):
-    epoch_num: Steps = 200
-    epoch_size: Steps = 1000
+    epoch_num: Factor = 200
+    epoch_size: Factor = 1000
     minutes: Positive | None = None  # of training, in place of a count of steps
-    batch_size: Steps = 8
+    batch_size: Annotated[int, Field(gt=0, le=2**16)] = 8
     workers: Count | None = None  # of all ranks together, in place of the next two
     cpu_workers: Count = 8  # of each rank
     gpu_workers: Count = 8
@@ -109,6 +117,9 @@ class TrainConfig(Section):
     accumulate: Steps | None = None
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     activation_checkpointing: bool = False
+    freeze_batch_norm: bool = False
+    tf32: Literal["off", "convolutions", "all"] = "convolutions"  # on CUDA; this is torch's default
+    cudnn_benchmark: bool = True
 
     optim: str = "adam"
     optim_params: dict[str, Any] = Field(default_factory=dict)
@@ -128,10 +139,15 @@ class TrainConfig(Section):
     print_freq: Steps = 100
     record_freq: Steps = 500
     save_iter: Steps = 10000
+    save_minutes: Positive = 30.0
     keep_checkpoints: Steps = 3
     max_bad_steps: Steps = 20
     max_unreadable: Share = 0.1
-    store_timeout: Positive = 600.0  # seconds
+    store_timeout: Seconds = 600.0
+    loader_timeout: Seconds | None = None  # by default, a minute more than store_timeout
+
+    def idle_keys(self) -> dict[str, str]:
+        return {"epoch_size": "train.minutes sets the length of the run"} if self.minutes else {}
 
     def workers_of(self, ranks: Ranks) -> int:
         """This rank's loader workers, up to its part of the cores."""
@@ -159,7 +175,7 @@ class ParallelConfig(Section):
     offload: bool = False
     tensor: Steps = 1
     tensor_min_channels: Steps = 32
-    timeout: Positive = 1800.0  # seconds that one rank waits for the others
+    timeout: Seconds = 1800.0  # that one rank waits for the others
 
     @property
     def shards_parameters(self) -> bool:

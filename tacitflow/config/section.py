@@ -16,3 +16,7 @@ class Section(BaseModel):
     """A frozen object of the config, which refuses unknown keys and values of another type."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    def idle_keys(self) -> dict[str, str]:
+        """The keys that its other keys leave without effect, each with the reason."""
+        return {}

@@ -91,6 +91,8 @@ def _described(run: Run, label: str) -> dict[str, Any]:
     described = {"label": label, "name": run.name, "model": run.config.model.type, "steps": steps, "command": command}
     start = run.config.train.pretrained_model  # a bare `builtin` meant another model in an earlier release
     described |= {"tensors": tensors_hash(run.after), "start": start if start in SHIPPED else None}
+    if hasattr(run.config.data, "stride"):
+        described["stride"] = "--stride" if list(run.command[1:2]) == ["fit"] else "data.stride"
     return described | {"published": run.published, "verdict": run.verdict, "total_steps": run.config.total_steps}
 
 

@@ -14,7 +14,9 @@ def verdict(lines: Sequence[Mapping[str, Any]], what: str, trained_on: bool) -> 
     if not lines or not (prefix := next((key.rpartition("/")[0] for key in lines[0] if key.startswith("val/")), "")):
         return None
     criterion = next((name for name in CRITERIA if lines[0].get(f"{prefix}/{name}")), None)
-    later = [line for line in lines[1:] if f"{prefix}/{criterion}" in line]
+    count = lines[0].get(f"{prefix}/pairs")  # earlier releases did not record it
+    alike = (line for line in lines[1:] if not count or line.get(f"{prefix}/pairs") == count)
+    later = [line for line in alike if f"{prefix}/{criterion}" in line]
     if not (criterion and later):
         return None
     sound = [line for line in (lines[0], *later) if line[f"{prefix}/{criterion}"] is not None]

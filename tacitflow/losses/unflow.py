@@ -28,10 +28,18 @@ class UnflowConfig(SmoothnessConfig):
     w_ncc: NonNegativeFloat = 0.0
     ncc_noise: NonNegativeFloat = 0.0
     w_ph_scales: tuple[NonNegativeFloat, ...] = (1.0, 1.0, 1.0, 1.0, 0.0)
+    gamma: Share | None = None  # in place of those: 1 for the answer, and each further estimate this times the last
     warp_pad: Padding = "border"
     with_bk: bool = True
     occ_from_back: bool = True
     min_visibility: Share = 0.0
+
+    @property
+    def weighted_estimates(self) -> int | None:
+        return len(self.w_ph_scales) if self.gamma is None else None
+
+    def idle_keys(self) -> dict[str, str]:
+        return {} if self.gamma is None else {"w_ph_scales": "loss.gamma weighs the estimates"}
 
     def debug_keys(self) -> dict[str, Any]:
         # An untrained network fails the forward-backward check everywhere, which would leave every term at zero.
@@ -73,7 +81,8 @@ class Unflow:
         scored = scored_pixels(visible, config.min_visibility, flows[0], known)
 
         terms = {name: frame.new_zeros(len(frame)) for name in self.photometric}
-        for flow, scale_weight in zip(flows, config.w_ph_scales, strict=False):
+        weights = config.w_ph_scales if config.gamma is None else [config.gamma**place for place in range(len(flows))]
+        for flow, scale_weight in zip(flows, weights, strict=False):
             size = flow.shape[-2:]
             if not scale_weight or min(size) < SMALLEST_SIDE:
                 continue

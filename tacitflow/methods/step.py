@@ -56,6 +56,7 @@ class Step:
         self.terms: Terms = {}
         self.counts: dict[str, Tensor] = {}  # N values each, for the log
         self.shared: dict[str, dict[int, Any]] = {}  # by method and slot
+        self.taught: list[View] = []  # by the method whose turn it is
 
     @property
     def flow(self) -> Tensor:
@@ -100,6 +101,7 @@ class Step:
         A view may hold several pairs for each sample, one sample after the other.
         If it is `observed`, the methods' `after_pass` sees it.
         """
+        self.taught.append(view)
         both_ways, targets = view.flow.shape[1] == 4, view.flow.split(2, dim=1)
         known = view.visible.expand(-1, 2, -1, -1).split(1, dim=1) if both_ways else (view.visible,)
         answer = self.trainer.estimate(view[:2], view.segments, both_ways=both_ways)

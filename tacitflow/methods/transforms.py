@@ -65,7 +65,11 @@ class Transforms(Method):
     def terms(self, step: Step) -> Terms:
         distance = partial(self_teaching_term, eps=self.config.eps, power=self.config.power)
         views = step.trainer.lessons(step.batch, step.flow, step.scored)  # those below, and a plug-in trainer's own
-        return {name: self.config.weight * step.teach(view, distance) for name, view in views}
+        terms: Terms = {}
+        for name, view in views:
+            term = self.config.weight * step.teach(view, distance)
+            terms[name] = terms[name] + term if name in terms else term
+        return terms
 
     def self_teaching_views(self, step: Step, flow: Tensor, visible: Tensor) -> Iterator[tuple[str, View]]:
         config, batch = self.config, step.batch

@@ -1,5 +1,6 @@
 """Changes to how a model's forward pass runs, applied from outside: recomputing, half precision and compiling."""
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,12 +11,19 @@ from torch.utils.checkpoint import checkpoint
 from tacitflow.config.schema import TrainConfig
 from tacitflow.models.network import Flows
 from tacitflow.ops.image.warp import full_precision
+from tacitflow.trainer.batch_norm import freeze_norms, live_norms, statistics_kept
 from tacitflow.trainer.parallel.trace import ModuleTrace
 
 HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def adapt_forward(model: nn.Module, train: TrainConfig, device: torch.device, trace: ModuleTrace) -> None:
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = train.cudnn_benchmark
+        torch.backends.cudnn.allow_tf32 = train.tf32 != "off"
+        torch.backends.cuda.matmul.allow_tf32 = train.tf32 == "all"
+    if train.freeze_batch_norm:
+        freeze_norms(model)
     if train.activation_checkpointing:
         recompute_blocks(model, trace)
     if train.precision != "fp32":
@@ -48,3 +56,9 @@ def recompute_blocks(model: nn.Module, trace: ModuleTrace) -> None:
     for block in map(model.get_submodule, trace.outermost):
         if list(block.children()):  # a single layer has nothing inside to drop
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+            if live_norms(block):
+                block.forward = partial(block.forward, context_fn=partial(_first_and_repeated, block))
+
+
+def _first_and_repeated(block: nn.Module) -> tuple[Any, Any]:
+    return nullcontext(), statistics_kept(block)

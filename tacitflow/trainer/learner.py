@@ -17,7 +17,7 @@ from tacitflow.trainer.optim.state import lay_out, own_optimizer, restore_state,
 from tacitflow.trainer.parallel.layout import Layout, local
 from tacitflow.trainer.report import StepReport
 from tacitflow.trainer.run.checkpoints import Checkpoint, RunState
-from tacitflow.trainer.staged import Outcome, get_trainer
+from tacitflow.trainer.staged import Outcome, first_optimizer, get_trainer
 from tacitflow.trainer.step import Stepper
 from tacitflow.trainer.student import LaidOutStudent
 from tacitflow.utils.ranks import Ranks
@@ -36,6 +36,7 @@ class Learner:
         self.stepper = Stepper(self.layout, start.state.loss_scale)
 
         self.train_set, self.segmenter = -1, start.weights.segmenter
+        self.train_sets, self.labelled_sets = job.train_sets, start.weights.labelled_sets
         self.student = LaidOutStudent(self.layout, job.config.model)
         self.methods: dict[str, Method] = {}
         self.resting = dict(start.methods)  # the states of the methods that the stage does not have
@@ -54,23 +55,27 @@ class Learner:
     def _enter(self, phase: Phase) -> None:
         self.phase, self.trainer = phase, get_trainer(self.model, phase.config)
         self.resting, self.methods = self._method_states(), self.trainer.stage_methods.active
+        if "truth" in self.trainer.stage_methods.needs:
+            self.labelled_sets = tuple(dict.fromkeys([*self.labelled_sets, self.train_sets[phase.train_set].name]))
         for name, method in self.methods.items():
             method.start(self.student)
             if state := self.resting.pop(name, None):
                 method.load_state(state)
         if self.train_set != phase.train_set:
-            self.train_set, self.optimizer = phase.train_set, lay_out(self.trainer.make_optimizer(), self.layout)
+            self.optimizer = lay_out(first_optimizer(self.model, self.config, phase.train_set), self.layout)
+            self.train_set = phase.train_set
 
-    def step(self, batch: Batch, position: int) -> tuple[StepReport, Outcome, float]:
-        """Also gives the rate."""
-        rate = tune(self.optimizer, self.phase, position)
+    def step(self, batch: Batch, position: int) -> tuple[StepReport, Outcome, dict[str, float]]:
+        """Also gives the rate of each group of parameters."""
+        rates = tune(self.optimizer, self.phase, position)
         report, outcome = self.stepper.step(self.trainer, self.optimizer, batch.to(self.layout.ranks.device))
-        return report, outcome, rate
+        return report, outcome, rates
 
     def weights(self, averaged: bool = True) -> Weights:
         """Whole; by default those that are validated and handed out."""
         tensors = self.layout.whole_state(self.average if averaged else None)
-        return Weights(self.config.model, tensors, self.config.data.test_shape, segmenter=self.segmenter)
+        shape = self.config.data.test_shape
+        return Weights(self.config.model, tensors, shape, segmenter=self.segmenter, labelled_sets=self.labelled_sets)
 
     def checkpoint(self, state: RunState) -> Checkpoint:
         state.loss_scale = None if self.stepper.loss_scale is None else float(self.stepper.loss_scale)

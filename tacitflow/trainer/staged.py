@@ -1,6 +1,7 @@
 """What one step of a stage computes: a loop over the stage's methods."""
 
 from collections.abc import Iterator, Mapping
+from itertools import count
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -10,14 +11,15 @@ from torch import Tensor, nn
 from tacitflow.augment.views import View
 from tacitflow.config.registry import TRAINERS
 from tacitflow.config.schema import TrainConfig
-from tacitflow.config.stages import Config
+from tacitflow.config.stages import Config, plan_phases
 from tacitflow.datasets.loading.batches import Batch
 from tacitflow.formats.frames import Size
 from tacitflow.losses.objective import get_loss
 from tacitflow.methods.selection import StageMethods
 from tacitflow.methods.step import Step, Terms
 from tacitflow.models.network import Flows, run_network
-from tacitflow.trainer.optim.optimizers import make_optimizer
+from tacitflow.trainer.optim.optimizers import make_optimizer, tune
+from tacitflow.utils.errors import InputError
 
 
 class Outcome(NamedTuple):
@@ -26,6 +28,7 @@ class Outcome(NamedTuple):
     visible: Tensor  # N x 1 x H x W
     counts: Mapping[str, Tensor] = MappingProxyType({})  # N values each, for the log
     shared: Mapping[str, Mapping[int, Any]] = MappingProxyType({})  # for each method's `update`, by slot
+    views: Mapping[str, View] = MappingProxyType({})  # of the self-teaching passes, for pictures
 
 
 @TRAINERS.register("KITTI_AR", TrainConfig)
@@ -45,9 +48,13 @@ class StagedTrainer:
         step = Step(self, batch, methods.with_terms)
         for method in methods.active.values():
             method.prepare(step)
-        for method in methods.with_terms.values():
-            step.add(method.terms(step))
-        return Outcome(step.terms, step.flow, step.visible, step.counts, step.shared)
+        views: dict[str, View] = {}
+        for name, method in methods.with_terms.items():
+            step.taught = []
+            step.add(terms := method.terms(step))
+            named = len(terms) == len(step.taught)
+            views |= zip(terms if named else (f"{name}_{n}" for n in count(1)), step.taught, strict=False)
+        return Outcome(step.terms, step.flow, step.visible, step.counts, step.shared, views)
 
     def estimate(self, pair: tuple[Tensor, ...], segments: Tensor | None, both_ways: bool = False) -> Flows:
         return run_network(self.model, self.config.model.needs_segments, pair, segments, both_ways)
@@ -74,3 +81,13 @@ class StagedTrainer:
 
 def get_trainer(model: nn.Module, config: Config) -> StagedTrainer:
     return TRAINERS.builders[config.trainer](model, config)
+
+
+def first_optimizer(model: nn.Module, config: Config, train_set: int) -> torch.optim.Optimizer:
+    """A train set's, made in that set's first stage even if the run resumes in a later one."""
+    phase = next(phase for phase in plan_phases(config) if phase.train_set == train_set)
+    optimizer, own = get_trainer(model, phase.config).make_optimizer(), set(model.parameters())
+    if not all(each in own for group in optimizer.param_groups for each in group["params"]):
+        raise InputError("The optimizer has a parameter that no checkpoint would hold; move it into the model.")
+    tune(optimizer, phase, phase.steps.start)
+    return optimizer

@@ -20,6 +20,7 @@ from tacitflow.methods.method import Method
 from tacitflow.methods.step import OnDevice
 from tacitflow.ops.constants import constant
 from tacitflow.ops.reference import reference_ops
+from tacitflow.trainer.batch_norm import live_norms, running_statistics
 from tacitflow.trainer.optim.undo import can_undo, changed_by_step, undone_unless, with_gradient
 from tacitflow.trainer.parallel.layout import Layout, local
 from tacitflow.trainer.report import OVERFLOW, StepReport, figures_of
@@ -32,7 +33,6 @@ FREE_TO_READ = {"cpu"}  # devices that the host never runs ahead of
 FIRST_SCALE, LARGEST_SCALE = 2.0**16, 2.0**32  # of the loss, in fp16
 SCALE_DOUBLES = 2000  # steps
 PIXELS_A_THREAD = 25_000
-BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 
 Shared = dict[str, list[Any]]  # by method, in the order of the slots
 
@@ -67,6 +67,7 @@ class Stepper:
         # The parameters that are known to have taken a step in this stage, and so to have their optimizer's state.
         self._stage: tuple[object, ...] = ()
         self._stepped: set[Tensor] = set()
+        self._coupled, self._statistics = bool(live_norms(layout.model)), running_statistics(layout.model)
         self.passes: nn.Module = _AllPasses(layout.model)
         if self.ranks.data_count > 1 and not layout.sharded:
             # With channels last, a 1 x 1 kernel's gradient has other strides, but the same order in memory.
@@ -135,7 +136,9 @@ class Stepper:
     ) -> _Gradient:
         train, figures = trainer.config.train, []
         shared: list[Mapping[str, Mapping[int, Any]]] = []
+        before = [each.clone() for each in self._statistics]
         optimizer.zero_grad()
+        self.layout.model.zero_grad()  # a plug-in's optimizer may leave parameters out, and clipping sees those too
         if train.compile == "cuda_graphs":
             torch.compiler.cudagraph_mark_step_begin()
         parts = batch.parts(train.accumulate or self._natural_parts(batch, train.plain_ops))
@@ -157,6 +160,8 @@ class Stepper:
         report = StepReport(
             batch.step + 1, torch.cat([means, last]), [*outcome.terms], [*outcome.counts], batch.skipped
         )
+        for each, old in zip(self._statistics, before, strict=True):  # a step that is skipped leaves no trace
+            each.copy_(torch.where(report.verdict()[1], each, old))
         return _Gradient(report, shown, self._gathered(shared) if any(shared) else {})
 
     def _gathered(self, parts: list[Mapping[str, Mapping[int, Any]]]) -> Shared:
@@ -176,9 +181,8 @@ class Stepper:
     def _natural_parts(self, batch: Batch, plain: bool) -> int:
         """One large pair keeps a CPU's cores busy, so more at a time would only take more memory."""
         large = batch.first.shape[2:].numel() >= PIXELS_A_THREAD * max(torch.get_num_threads(), 4)
-        coupled = any(isinstance(layer, BATCH_NORMS) for layer in self.layout.model.modules())
         talks = self.layout.divides  # in every pass
-        return len(batch.slots) if batch.first.is_cpu and large and not (plain or coupled or talks) else 1
+        return len(batch.slots) if batch.first.is_cpu and large and not (plain or self._coupled or talks) else 1
 
 
 def _on_device(values: Collection[Any]) -> bool:

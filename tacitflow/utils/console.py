@@ -1,13 +1,15 @@
 """What the terminal shows: log lines, and progress as a bar or, in a pipe or file, as plain lines."""
 
+import errno
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from types import TracebackType
-from typing import Self
+from typing import Self, TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn, TextColumn
@@ -18,14 +20,25 @@ SAY_EVERY = 10  # seconds
 ASIDE = {"aside": True}  # a log line's `extra`, for news that stays off stdout
 
 
+def say(line: object, stream: TextIO) -> None:
+    """The work goes on if nobody reads any more: Ctrl-C ends `tee` too, and a run then still has a step to save."""
+    try:
+        print(line, file=stream, flush=True)
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EIO):
+            raise
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
 class _Lines(logging.Handler):
     """Looks the streams up for each line, because a progress bar replaces them while it shows."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            print(f"warning: {record.getMessage()}", file=sys.stderr, flush=True)
+            say(f"warning: {record.getMessage()}", sys.stderr)
         else:
-            print(record.getMessage(), file=sys.stderr if hasattr(record, "aside") else sys.stdout, flush=True)
+            say(record.getMessage(), sys.stderr if hasattr(record, "aside") else sys.stdout)
 
 
 def show_log(shown: bool = True) -> None:
@@ -46,6 +59,22 @@ def showing_log(shown: bool) -> Iterator[None]:
     finally:
         log.handlers, level, log.propagate = before
         log.setLevel(level)
+
+
+@contextmanager
+def noted_warnings() -> Iterator[list[str]]:
+    """The warnings that are logged within this block."""
+    noted: list[str] = []
+
+    class Noting(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            noted.append(record.getMessage())
+
+    log.addHandler(handler := Noting(logging.WARNING))
+    try:
+        yield noted
+    finally:
+        log.removeHandler(handler)
 
 
 class Meter:

@@ -10,6 +10,7 @@ import torch
 
 from tacitflow import plugins
 from tests.support import (
+    PLUGIN,
     REPO,
     assert_identical,
     checkpoint,
@@ -51,6 +52,22 @@ def test_the_mean_teacher_resumes_bit_for_bit_on_any_count_of_ranks(forked, tmp_
     assert_identical(checkpoint(forked(*resume, "--nproc", 2).folder, 4), checkpoint(whole, 4))
 
 
+def test_the_mlflow_logger_keeps_one_run_through_a_resume(tiny, command, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
+    monkeypatch.setattr("tacitflow.trainer.logs.loggers.LOGGERS", {})
+    mlflow = pytest.importorskip("mlflow")
+    (tmp_path / "to_mlflow.py").write_text(example("Adding a logger")["python"])
+    stop = options("trainer=faulty", "train.fault=SIGTERM", "train.fault_steps=[2]", "train.epoch_num=1")
+    assert tiny("--plugin", "to_mlflow", *stop, "--run-dir", "run").code == 143
+    result = command(*PLUGIN, "--plugin", "to_mlflow", "--resume", "run")
+    (run,) = mlflow.search_runs(output_format="list")
+    curve = {each.step: each.value for each in mlflow.MlflowClient().get_metric_history(run.info.run_id, "loss")}
+    assert curve == {step: line["loss"] for step, line in step_lines(result.folder).items()}
+    assert (run.info.status, len(curve), "has failed" in result.err) == ("FINISHED", 3, False)
+
+
 def test_a_users_data_set_model_loss_and_trainer(process, tmp_path):
     blocks = example("Adding a data set")
     (tmp_path / "mine.py").write_text(blocks["python"])
@@ -88,6 +105,11 @@ PROMISED = {
     "register_model": "name schema",
     "register_trainer": "name schema",
     "register_method": "name schema",
+    "register_logger": "name",
+    "Logger.start": "self folder config step",
+    "Logger.metrics": "self step values",
+    "Logger.picture": "self step name image",
+    "Logger.finish": "self error",
     "crop_view": "view size rngs",
     "Method.debug_keys": "self frame_size",
     "Method.check": "self frame_size",

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tacitflow.config.checking import check_config
-from tacitflow.config.layers import SHIPPED, Layer
+from tacitflow.config.layers import SHIPPED, Layer, option_layer
 from tacitflow.utils.errors import InputError
 from tests.support import config_of
 
@@ -140,3 +140,27 @@ def test_our_base_configs_are_the_published_recipes(upstream_configs, name):
 
     theirs = config_of(upstream_configs / f"{name}_base.json")
     assert recipe(config_of(f"base_{name}", "loss.min_visibility=0")) == recipe(theirs)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        *{
+            ".001": 0.001,
+            "5.": 5,
+            "False": False,
+            "None": None,
+            "(.5, True)": [0.5, True],
+            "{'a': 1}": {"a": 1},
+        }.items(),
+        *((text, text) for text in ("2011_09_26", "007", "0x10", "1-2", "e", "..", "[a]", "(a", "{1}")),
+    ],
+)
+def test_a_setting_may_be_written_as_in_python(text, value):
+    assert option_layer(f"key={text}").values == {"key": value}
+
+
+@pytest.mark.parametrize("key", ["train.epoch_num", "train.epoch_size", "train.batch_size", "parallel.timeout"])
+def test_a_number_past_all_use_is_refused(key):
+    with pytest.raises(InputError, match=f"{key}: it should be less than"):
+        config_of("base_kitti", f"{key}={10**20}")

@@ -1,6 +1,7 @@
 """What goes wrong before and during a run."""
 
 import re
+import shlex
 from contextlib import nullcontext
 
 import pytest
@@ -11,6 +12,7 @@ from tacitflow.ops.reference import batched_on_cpu
 from tests.clips import panning, write_frames
 from tests.support import (
     ADDITIONS,
+    PLUGIN,
     SMURF,
     assert_identical,
     checkpoint,
@@ -72,7 +74,7 @@ def test_data_without_ground_truth_is_validated_without_labels(tiny, tmp_path):
     write_drive(tmp_path / "data")
     result = tiny(*options(ON_RAW, 'data.validation=["kitti2015"]'))
     assert "Found no frames of the validation set kitti2015" in result.err
-    names = ("misfit", "misfit_zero", "round_trip", "warp_error", "warp_error_zero")
+    names = ("misfit", "misfit_zero", "round_trip", "warp_error", "warp_error_zero", "pairs")
     assert set(validation_lines(result.folder)[12]) == {"step", *(f"val/kitti_raw/{name}" for name in names)}
 
 
@@ -154,3 +156,21 @@ def test_fit_from_weights_that_give_no_finite_flow_stops_with_the_cause(command,
     )
     assert result.code == 1
     assert re.search("after 2 steps in a row in which .* not finite", result.err.splitlines()[-1])
+
+
+@pytest.mark.parametrize(("steps", "code"), [(range(4, 13), 1), ([11, 12], 1), ([1, 2, 3, 5, 6, 7, 9], 1), ([12], 0)])
+def test_a_run_fails_if_it_ends_in_skipped_steps_or_has_skipped_most(tiny, steps, code):
+    assert tiny(*options("trainer=faulty", "train.fault=nan", f"train.fault_steps={list(steps)}")).code == code
+
+
+def test_the_advice_after_a_divergence_works(tiny, command):
+    wild = options("train.lr_scheduler.params.max_lr=30", "train.max_bad_steps=2", "train.epoch_size=6")
+    result, advised = tiny(*wild, "--run-dir", "run"), []
+    assert (
+        "train.lr_scheduler.params.max_lr; set that"
+        in command(*PLUGIN, "--resume", "run", "--set", "train.lr=1e-5").refusal()
+    )
+    while result.code == 1 and len(advised) < 3:
+        advised.append(shlex.split("--resume" + result.err.splitlines()[-1].partition("--resume")[2]))
+        result = command(*advised[-1])
+    assert (result.code, advised[0][-1]) == (0, "train.lr_scheduler.params.max_lr=3")

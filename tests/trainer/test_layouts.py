@@ -106,7 +106,7 @@ def settings_of(model, layout):
 
 
 def alone(folder, *settings, **more):
-    return Path(launch(request_for(folder, *settings, **more), torch.device("cpu"), 1, []))
+    return Path(launch(request_for(folder, *settings, **more), torch.device("cpu"), 1))
 
 
 def drift(folder, reference, prefix="model.", suffix=""):

@@ -11,6 +11,7 @@ from tests.support import (
     TINY,
     TINY_CONFIG,
     assert_identical,
+    assert_same_run,
     checkpoint,
     checkpoint_steps,
     curve_steps,
@@ -18,16 +19,12 @@ from tests.support import (
     options,
     step_lines,
     write_drive,
+    write_frame,
 )
 
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def assert_same_run(folder, other):
-    for name in ("last.safetensors", "best.safetensors", "metrics.jsonl"):
-        assert (folder / name).read_bytes() == (other / name).read_bytes(), name
 
 
 @pytest.mark.slow
@@ -37,6 +34,8 @@ def test_resuming_from_any_step_gives_the_unbroken_run(tiny, command, tmp_path):
         cut = shutil.copytree(whole, tmp_path / f"cut{step}")
         for later in range(step + 1, 13):
             (cut / f"checkpoints/step_{later:08d}.safetensors").unlink()
+        for name in () if step else ("last", "best"):  # they are written after their checkpoint
+            (cut / f"{name}.safetensors").unlink()
         with (cut / "metrics.jsonl").open("a") as file:
             file.write('{"step": 13, "lo')
         assert command(*PLUGIN, "--resume", cut).folder == cut
@@ -156,3 +155,17 @@ def test_a_folder_from_a_later_release_is_refused(tiny, command):
     folder = tiny().folder
     (folder / "run.json").write_text('{"format_version": 3}')
     assert "upgrade tacitflow" in command(*PLUGIN, "--resume", folder).refusal()
+
+
+def test_every_root_may_move_and_replaced_frames_are_noticed(tiny, command, tmp_path):
+    frames = write_drive(tmp_path / "here")
+    folder = tiny(*options('data.train=[{"sets": ["kitti_raw"]}]', "data.root_raw=here", "train.print_freq=99")).folder
+    (tmp_path / "here").rename(tmp_path / "there")
+    for replaced in (False, True):
+        (folder / "checkpoints/step_00000012.safetensors").unlink()
+        (folder / "checkpoints/step_00000011.safetensors").unlink()
+        if replaced:
+            write_frame(tmp_path / "there" / frames[2].relative_to(tmp_path / "here"), seed=1)
+        result = command(*PLUGIN, "--resume", folder, "--set", "data.root_raw=there")
+        assert (result.folder, "its frames have changed" in result.err) == (folder, replaced)
+        assert "step 11/12" in result.out  # the first after a resume

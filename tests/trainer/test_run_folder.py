@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import pty
@@ -11,7 +12,7 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tacitflow
-from tacitflow import storage
+from tacitflow import plugins, storage
 from tacitflow.datasets.synthetic.scenes import Scene
 from tacitflow.trainer.logs import events
 from tests.support import (
@@ -19,9 +20,11 @@ from tests.support import (
     REPO,
     TINY,
     assert_identical,
+    assert_same_run,
     checkpoint,
     checkpoint_steps,
     curve_steps,
+    metrics,
     options,
     step_lines,
     validation_lines,
@@ -34,7 +37,19 @@ def test_the_folder_is_named_and_filled_as_documented(tiny, tmp_path):
     folder = result.folder
     assert re.fullmatch(r"results/group \[é\]/\d{8}_\d{6}_trial", str(folder.relative_to(tmp_path)))
     names = {path.name.split(".")[0] for path in folder.iterdir() if path.name != ".lock"}
-    assert names == {"config", "run", "train", "events", "checkpoints", "first", "last", "best", "metrics", "preview"}
+    assert names == {
+        "config",
+        "run",
+        "train",
+        "events",
+        "checkpoints",
+        "first",
+        "last",
+        "best",
+        "metrics",
+        "preview",
+        "plugins",
+    }
     record = json.loads((folder / "run.json").read_text())
     assert (record["format_version"], record["command"][-2:]) == (2, ["--seed", "7"])
     assert {"commit", "versions"} <= set(record)
@@ -134,9 +149,50 @@ def test_data_and_run_folder_on_s3(tiny, command, bucket, s3_server, tmp_path, m
     storage.remove(f"{url}/checkpoints/step_00000012.safetensors")
     assert command(*PLUGIN, "--resume", url).out.splitlines()[-1] == url
     s3_server.get(url, str(tmp_path / "copy"), recursive=True)
-    for name in ("last.safetensors", "best.safetensors", "metrics.jsonl", "preview.png"):
-        assert (tmp_path / "copy" / name).read_bytes() == (local / name).read_bytes()
+    assert_same_run(tmp_path / "copy", local)
+    assert (tmp_path / "copy/preview.png").read_bytes() == (local / "preview.png").read_bytes()
     assert (tmp_path / "copy/train.log").read_text().count("step 12/12") == 2
     assert curve_steps(tmp_path / "copy", "loss") == list(range(1, 13))
     frames = np.random.default_rng(0).random((2, 20, 20))
     np.testing.assert_array_equal(tacitflow.load(url)(*frames), tacitflow.load(local)(*frames))
+
+
+def test_a_run_records_its_pace_its_devices_its_config_and_its_views(tiny, command):
+    folder = tiny().folder
+    (folder / "checkpoints/step_00000012.safetensors").unlink()
+    lines = metrics(command(*PLUGIN, "--resume", folder).folder, timed=True)
+    seconds = [line["time/seconds"] for line in lines]
+    assert 0 < seconds[0] < seconds[-1]
+    assert seconds == sorted(seconds)  # through the resume
+    assert lines[1]["speed/samples_per_second"] == pytest.approx(4 * lines[1]["speed/steps_per_second"])
+    assert 0 < lines[1]["speed/data_wait"] < 1 / lines[1]["speed/steps_per_second"]
+    assert (lines[1]["memory/peak_mb"] > 100, lines[-1]["val/scenes/pairs"]) == (True, 3)
+    assert re.fullmatch(r"cpu: .+, 1 threads", *json.loads((folder / "run.json").read_text())["devices"])
+
+    board = EventAccumulator(str(folder)).Reload()
+    assert {key for line in lines for key in line} - {"step", "time/unix"} == set(board.Tags()["scalars"])
+    assert json.loads(board.Tensors("config")[-1].tensor_proto.string_val[0])["model"]["type"] == "tiny"
+    sizes = {name: board.Images(f"view/{name}/frame_1")[-1] for name in ("affine", "crop")}
+    assert {name: (each.width, each.height) for name, each in sizes.items()} == {"affine": (48, 32), "crop": (32, 24)}
+
+
+def test_profile_traces_a_few_steps_of_each_stage(tiny):
+    folder = tiny("--profile", *options("train.epoch_num=2", "train.epoch_size=9")).folder
+    traces = sorted(folder.glob("profile/*"))
+    assert [path.name for path in traces] == ["step_00000006.json.gz", "step_00000015.json.gz"]
+    names = [event["name"] for event in json.loads(gzip.decompress(traces[0].read_bytes()))["traceEvents"]]
+    assert names.count("Optimizer.step#Adam.step") == 3
+
+
+def test_a_failing_logger_costs_only_its_own_records(tiny, monkeypatch):
+    monkeypatch.setattr("tacitflow.trainer.logs.loggers.LOGGERS", {})
+    seen = []
+
+    @plugins.register_logger("mine")
+    class Mine(plugins.Logger):
+        def metrics(self, step, values):
+            seen.append(step)
+            raise ConnectionError("down")
+
+    result = tiny("--set", "train.epoch_num=1")
+    assert (result.code, seen, result.err.count("The logger mine has failed")) == (0, [1, 2, 3, 3], 1)

@@ -15,7 +15,7 @@ from tacitflow.storage.read_cache import ReadCache
 from tacitflow.trainer.run.folder import RunFolder
 from tacitflow.trainer.staged import StagedTrainer
 from tacitflow.utils.errors import InputError, TrainingStopped
-from tests.support import PLUGIN, TINY, checkpoint_steps, curve_steps, options, write_drive
+from tests.support import PLUGIN, TINY, assert_same_run, checkpoint_steps, curve_steps, options, write_drive
 
 ON_RAW = options('data.train=[{"sets": ["kitti_raw"]}]')
 
@@ -71,8 +71,7 @@ def at_step(monkeypatch):
 def assert_same_files(s3_server, url, folder, copy):
     s3_server.invalidate_cache()
     s3_server.get(url, str(copy), recursive=True)
-    for name in ("last.safetensors", "best.safetensors", "metrics.jsonl"):
-        assert (copy / name).read_bytes() == (folder / name).read_bytes(), name
+    assert_same_run(copy, folder)
     assert checkpoint_steps(copy) == checkpoint_steps(folder)
     assert curve_steps(copy, "loss") == list(range(1, 13))
 

@@ -1,25 +1,34 @@
 """Signals, kills, a full disk, damaged checkpoints and the lock."""
 
 import os
+import re
 import shlex
 import signal
 import socket
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from tacitflow import storage
 from tacitflow.formats.tensor_files import DamagedFile, decode_tensors
+from tacitflow.trainer.jobs.request import Request
+from tacitflow.trainer.launch.nodes import check_nodes
 from tacitflow.trainer.run.checkpoints import read_checkpoint
 from tacitflow.trainer.run.folder import RunFolder
+from tacitflow.utils.errors import InputError
+from tacitflow.utils.ranks import Ranks
 from tests.support import (
+    ALONE,
     PLUGIN,
     REPO,
     TINY,
+    TINY_CONFIG,
     assert_identical,
+    assert_same_run,
     checkpoint,
     checkpoint_steps,
     curve_steps,
@@ -27,6 +36,7 @@ from tests.support import (
     options,
     step_lines,
     wait_for,
+    write_frame,
 )
 
 linux_only = pytest.mark.skipif(not Path("/proc/self/stat").exists(), reason="reads /proc")
@@ -120,6 +130,59 @@ def test_the_slurm_script_saves_the_step_that_a_signal_finds(tmp_path):
     assert [(tmp_path / f"code{node}").read_text() for node in (0, 1)] == ["1\n", "1\n"]  # neither died of its signal
 
 
+FLAKY = options('data={"type": "flaky"}', "train.epoch_num=2", "train.save_iter=99", "train.val_epoch_size=9")
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "workers", "words"),
+    [
+        ("hang train", 1, 0, "The loader has given nothing for 2 seconds (train.loader_timeout)."),
+        ("hang val", 6, 0, "The loader has given nothing for 2 seconds (train.loader_timeout)."),
+        ("kill train", 4, 1, "A loader worker was killed by signal 9"),
+    ],
+)
+def test_a_loader_that_fails_ends_the_run_with_a_checkpoint(tiny, command, tmp_path, name, step, workers, words):
+    loader = options(f"train.workers={workers}", f"train.loader_timeout={60 if workers else 2}")
+    result = tiny(*FLAKY, *fault(name, 1 if workers else step), *loader, "--run-dir", "run")
+    (line,) = (line for line in result.err.splitlines() if "count as visible" not in line)
+    saved = checkpoint_steps(tmp_path / "run")[-1]
+    assert (result.code, words in line, f"Step {saved} is saved. Go on with: " in line) == (1, True, True)
+    assert saved == step or workers  # they read ahead
+    assert_same_run(command(*words_after(line, "--resume")).folder, tiny(*FLAKY).folder)
+
+
+def words_after(line, first):
+    return shlex.split(line[line.index(first) :])
+
+
+def test_the_other_ranks_save_with_one_whose_loader_stalls(forked, tmp_path):
+    stall = (*fault("hang train", 1), "--set", "train.loader_timeout=2")
+    result = forked(*TINY, *FLAKY, *stall, "--nproc", 2, "--run-dir", "run")
+    assert (result.code, checkpoint_steps(tmp_path / "run")) == (1, [1])
+    assert "The loader has given nothing for 2 seconds" in result.err
+
+
+def test_a_signal_ends_the_wait_for_a_stalled_worker_and_needs_no_reader_of_the_log(background, tmp_path):
+    """As under `| tee`, which Ctrl-C ends too."""
+    endless = options("train.epoch_size=100000", "train.workers=1", "train.save_iter=100000")
+    child, folder = background(*TINY, *FLAKY, *endless, "--run-dir", "run"), tmp_path / "run"
+    wait_for(lambda: (folder / "metrics.jsonl").exists() and (folder / "metrics.jsonl").stat().st_size)
+    child.stdout.close()
+    child.stderr.close()
+    size = (folder / "train.log").stat().st_size
+    wait_for(lambda: (folder / "train.log").stat().st_size > size + 500)
+    (tmp_path / "hang train").touch()
+    wait_for(lambda: not (tmp_path / "hang train").exists())
+    os.killpg(child.pid, signal.SIGINT)
+    assert (child.wait(60), checkpoint_steps(folder)) == (130, [max(step_lines(folder))])
+
+
+def test_checkpoints_also_fall_due_by_the_clock(tiny):
+    rarely = options("train.epoch_num=1", "train.save_iter=99")
+    assert checkpoint_steps(tiny(*rarely).folder) == [3]
+    assert checkpoint_steps(tiny(*rarely, "--set", "train.save_minutes=1e-9").folder) == [0, 1, 2, 3]
+
+
 def test_windows_is_told_that_training_is_not_supported(tiny, monkeypatch):
     assert "Windows" not in tiny("--set", "train.epoch_num=1", "-n", "here").err
     monkeypatch.setattr("platform.system", lambda: "Windows")
@@ -148,6 +211,29 @@ def test_a_live_run_is_locked_and_a_dead_one_is_not(background, command, tiny, t
     child.wait()
     assert list(step_lines(command(*line).folder)) == list(range(1, 13))  # while its loader's worker lingers
     wait_for(lambda: not group_of(child))
+
+
+@pytest.mark.parametrize(
+    ("difference", "words"),
+    [
+        (("--set", "train.lr=0.5"), "train.lr is 0.001 on the first, but 0.5"),
+        (("--name", "other"), "--name is None on the first, but other"),
+        ((), "validation set 1 (kitti2015) is 3 pairs on the first, but 2 pairs"),
+    ],
+)
+def test_nodes_that_were_given_different_things_are_refused(tmp_path, monkeypatch, difference, words):
+    """Two nodes in turn: what the first sees is gathered by the second."""
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    frames = [write_frame(tmp_path / f"2015/training/image_2/00000{n}_1{m}.png") for n in range(3) for m in (0, 1)]
+    settings, views = ['data.validation=["kitti2015"]'], []
+    monkeypatch.setattr(Ranks, "gather", lambda _, own: (own and views.append(own)) or (views if own else [None]))
+    request = Request(str(TINY_CONFIG), settings, data=str(tmp_path))
+    check_nodes(request, replace(ALONE, count=2))
+    if not difference:
+        frames[0].unlink()
+    changes = {"--set": {"settings": [*settings, *difference[1:]]}, "--name": {"name": "other"}}
+    with pytest.raises(InputError, match=re.escape(words)):
+        check_nodes(replace(request, **changes[difference[0]] if difference else {}), replace(ALONE, rank=1, count=2))
 
 
 def test_two_torchrun_nodes_finish_by_themselves_after_a_worker_is_killed(background, tiny, tmp_path):
@@ -187,8 +273,7 @@ def test_a_run_stopped_at_any_write_goes_on_to_the_same_end(tiny, tmp_path, monk
             except Killed:
                 folder = tmp_path / str(count)
         assert tiny(*settings, "--run-dir", count).folder == folder
-        for name in ("first.safetensors", "best.safetensors", "last.safetensors", "metrics.jsonl"):
-            assert (folder / name).read_bytes() == (whole / name).read_bytes(), (count, name)
+        assert_same_run(folder, whole)
     assert 10 < count < 99
 
 
@@ -209,6 +294,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(tiny, command, damage)
     result = command(*PLUGIN, "--resume", folder)
     assert f"warning: {newest} is " in result.err
     assert "from      step 11" in result.out
+    assert f"WARNING {newest} is " in (folder / "train.log").read_text()
     assert_identical(checkpoint(result.folder, 12), expected)
 
     for path in folder.glob("checkpoints/*"):

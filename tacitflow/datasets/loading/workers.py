@@ -12,7 +12,6 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
 from functools import partial
 from itertools import cycle, islice
 from multiprocessing.pool import ThreadPool
@@ -34,17 +33,18 @@ AHEAD = 2  # items for each worker
 ASK_EVERY = 0.5  # seconds
 PRELOADED = ["torch", "cv2", "pydantic"]  # imported once for all the workers of a rank
 
-_waiting: ContextVar[Callable[[float], None] | None] = ContextVar("waiting", default=None)
+_check: Callable[[float], None] | None = None  # not a context variable, as autograd keeps a copy of those for good
 
 
 @contextmanager
 def while_waiting(check: Callable[[float], None]) -> Iterator[None]:
     """Within this block, `check` is told how many seconds a wait for an item has lasted. It raises to give up."""
-    token = _waiting.set(check)
+    global _check
+    before, _check = _check, check
     try:
         yield
     finally:
-        _waiting.reset(token)
+        _check = before
 
 
 def load_ahead(
@@ -75,7 +75,7 @@ def check_sendable(value: object, name: str) -> bytes:
 
 
 def _awaited(future: Future[Item]) -> Item:
-    check, asked = _waiting.get(), time.monotonic()
+    check, asked = _check, time.monotonic()
     while check and not wait([future], ASK_EVERY).done:
         check(time.monotonic() - asked)
     try:
@@ -88,7 +88,7 @@ def _in_this_process(
     read: Callable[[Key], Any], pin_for: torch.device | None, stack: ExitStack
 ) -> Callable[[Key], Future[Any]]:
     """On demand. If the wait may be given up, in a thread that the process does not wait for at its exit."""
-    thread = stack.enter_context(ThreadPool(1)) if _waiting.get() else None
+    thread = stack.enter_context(ThreadPool(1)) if _check else None
 
     def start(key: Key) -> Future[Any]:
         future: Future[Any] = Future()

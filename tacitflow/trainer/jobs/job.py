@@ -1,9 +1,11 @@
 """A checked job: all that the ranks need to train. Nothing is written until every check has passed."""
 
 import shlex
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from uuid import uuid4
 
 import torch
 from torch import nn
@@ -13,6 +15,7 @@ from tacitflow.config.checking import check_config
 from tacitflow.config.layers import keyed_layer
 from tacitflow.config.stages import Config, Phase, plan_phases, skipping_set
 from tacitflow.datasets.loading.batches import Draws
+from tacitflow.datasets.loading.workers import check_sendable
 from tacitflow.datasets.sets import Data, PairSet, get_dataset, segmenter_kind, with_segments
 from tacitflow.formats.frames import Size
 from tacitflow.methods.method import Method
@@ -22,15 +25,22 @@ from tacitflow.models.weights import Weights, read_weights
 from tacitflow.storage.lock import locked
 from tacitflow.storage.read_cache import ReadCache
 from tacitflow.storage.uploads import UploadQueue
+from tacitflow.trainer.batch_norm import check_norms
 from tacitflow.trainer.jobs import preflight
+from tacitflow.trainer.jobs.digests import digest_of
+from tacitflow.trainer.jobs.estimates import check_estimates
+from tacitflow.trainer.jobs.idle_keys import check_effects
 from tacitflow.trainer.jobs.request import Origin, Request, check_same_run, find_origin
 from tacitflow.trainer.parallel.checks import checked_trace, count_processes
 from tacitflow.trainer.parallel.trace import ModuleTrace
 from tacitflow.trainer.run.checkpoints import Checkpoint, RunState
 from tacitflow.trainer.run.folder import FIRST, LABELS, RunFolder
-from tacitflow.trainer.run.saving import Saver
+from tacitflow.trainer.run.saving import Saver, check_unsaved, resumed
+from tacitflow.trainer.staged import first_optimizer
+from tacitflow.utils.console import noted_warnings
 from tacitflow.utils.errors import InputError
 from tacitflow.utils.randomness import keyed_rng
+from tacitflow.utils.ranks import Ranks
 
 
 @dataclass(frozen=True)
@@ -46,8 +56,16 @@ class Job:
     warnings: list[str]
     untrained_debug: bool  # --DEBUG from random weights, so that later stages begin before anything is learnt
     folder: RunFolder = RunFolder("")  # noqa: RUF009 (it is frozen)
-    started: str = ""  # when the folder was made
-    how_to_go_on: str = ""
+    launch: str = field(default_factory=lambda: uuid4().hex)  # files may be repaired before a resume, so it reads anew
+    resume_command: str = ""
+    digests: dict[int, str] = field(default_factory=dict)  # of the train sets
+    best: bytes | None = None  # the file of the best weights so far
+    warned: Sequence[str] = ()  # before there was a log
+    profile: bool = False
+
+    @property
+    def how_to_go_on(self) -> str:
+        return f"Go on with: {self.resume_command}" if self.resume_command else ""
 
     @property
     def dry(self) -> bool:
@@ -55,8 +73,8 @@ class Job:
 
     @property
     def read_cache(self) -> ReadCache:
-        data, run = self.config.data, f"{self.folder.url} {self.started}"
-        return ReadCache(data.cache_dir, int(data.cache_gb * 1e9), run, self.config.train.store_timeout)
+        data = self.config.data
+        return ReadCache(data.cache_dir, int(data.cache_gb * 1e9), self.launch, self.config.train.store_timeout)
 
     @property
     def judge(self) -> Method | None:
@@ -79,17 +97,25 @@ def prepare_job(
     request: Request, device: torch.device, processes: int | None, held: ExitStack, spawns: bool = True
 ) -> Job:
     """The run folder stays locked until `held` closes."""
-    origin = find_origin(request, device.type)
-    if origin.folder and not request.dry_run:
-        held.enter_context(locked(origin.folder.url))
-    job = _checked_job(origin, device, processes)
+    with noted_warnings() as warned:
+        origin = find_origin(request, device.type)
+        if origin.folder and not request.dry_run:
+            held.enter_context(locked(origin.folder.url))
+        job = replace(_checked_job(origin, device, processes), warned=warned, profile=request.profile)
     if request.dry_run:
         return job
     if origin.folder:
+        job = _in_place(origin.folder, job) if origin.checkpoint else job
         origin.folder.write_config(job.config)
     folder = origin.folder or _new_folder(request, origin, job, held)
-    advice = f"Go on with: {_resume_command(request, folder, processes if spawns else None)}"
-    return replace(job, folder=folder, started=folder.record().get("started", ""), how_to_go_on=advice)
+    command = _resume_command(request, folder, processes if spawns else None)
+    return replace(job, folder=folder, resume_command=command)
+
+
+def _in_place(folder: RunFolder, job: Job) -> Job:
+    state, best, repairs = resumed(folder, job.start)
+    UploadQueue(folder.url).send(repairs)
+    return replace(job, start=replace(job.start, state=state), best=best)
 
 
 def _checked_job(origin: Origin, device: torch.device, processes: int | None) -> Job:
@@ -97,6 +123,8 @@ def _checked_job(origin: Origin, device: torch.device, processes: int | None) ->
     processes = count_processes(processes, device, config)
     if origin.folder:
         check_same_run(origin.folder, config)
+        if not origin.checkpoint:
+            check_unsaved(origin.folder)
 
     model, start = _starting_point(config, origin)
     phases = _phases_left(config, origin)
@@ -110,6 +138,9 @@ def _checked_job(origin: Origin, device: torch.device, processes: int | None) ->
     train_sets = {phase.train_set: data.train[phase.train_set] for phase in phases}
     sizes = {place: preflight.frame_size(each, config.data) for place, each in train_sets.items()}
     preflight.check_stages(model, phases, sizes)
+    if phases:
+        _check_as_written(model, config, origin, phases, sizes)
+        check_norms(model, config, processes, device)
     trace = checked_trace(model, config, min(sizes.values())) if phases else ModuleTrace()
     validation, doubts = preflight.usable_validation(data, list(train_sets.values())) if phases else ([], [])
     doubts += preflight.check_segments(phases, train_sets, validation) + preflight.method_warnings(config)
@@ -117,16 +148,41 @@ def _checked_job(origin: Origin, device: torch.device, processes: int | None) ->
         start = replace(
             start, weights=replace(start.weights, segmenter=segmenter_kind(config.data, [*train_sets.values()]))
         )
-    if (current := train_sets.get(start.state.train_set)) and len(current.pairs) != start.state.train_pairs:
-        doubts.append(f"{current.name} had {start.state.train_pairs:,} pairs at the checkpoint, so its order changes.")
+    digests = {place: digest_of(each) for place, each in train_sets.items()}
+    if current := train_sets.get((state := start.state).train_set):
+        if len(current.pairs) != state.train_pairs:
+            doubts.append(f"{current.name} had {state.train_pairs:,} pairs at the checkpoint, so its order changes.")
+        elif state.train_digest not in (None, digests[state.train_set]):
+            doubts.append(f"{current.name} has as many pairs as at the checkpoint, but its frames have changed.")
     untrained = origin.debug and not config.train.pretrained_model
-    return Job(config, start, phases, train_sets, sizes, validation, trace, processes, warnings + doubts, untrained)
+    job = Job(config, start, phases, train_sets, sizes, validation, trace, processes, warnings + doubts, untrained)
+    if processes > 1 or config.train.workers_of(Ranks(device)):
+        sent = [*train_sets.values(), *validation * (processes > 1 or device.type != "cpu")]
+        check_sendable((sent, [StageMethods(phase.config).loaders for phase in phases]), "the data")
+    return replace(job, digests=digests)
+
+
+def _check_as_written(
+    model: nn.Module, config: Config, origin: Origin, phases: Sequence[Phase], sizes: dict[int, Size]
+) -> None:
+    """That nothing which the config or a plug-in says would be ignored. A stored run goes on as it was."""
+    for place in sizes:
+        first_optimizer(model, config, place)
+    if origin.folder:
+        return
+    check_effects(origin.layers, model, phases[0], forked=bool(origin.parent))
+    if not origin.parent or _weighing(origin.parent) != _weighing(config):
+        check_estimates(model, phases, sizes)
+
+
+def _weighing(config: Config) -> tuple[object, ...]:
+    return config.model, {loss.weighted_estimates for loss in (config.loss, *(stage.loss for stage in config.stages))}
 
 
 def _phases_left(config: Config, origin: Origin) -> list[Phase]:
     state = origin.checkpoint.state if origin.checkpoint else RunState()
     done = config.position(state.step, state.seconds)
-    return [phase for phase in plan_phases(config) if phase.steps.stop > done]
+    return [phase for phase in plan_phases(config) if phase.steps.stop > done - state.validation_cut]
 
 
 def _with_data(origin: Origin) -> tuple[Config, Data, list[str]]:
@@ -152,15 +208,18 @@ def _starting_point(config: Config, origin: Origin) -> tuple[nn.Module, Checkpoi
     model = get_model(config.model)
     if start := origin.checkpoint:
         start.weights.load_into(model, config.model)
-        same = origin.optimizer in (None, (config.train.optim, config.train.optim_params))
+        before = (origin.parent or config).train
+        same = (before.optim, before.optim_params) == (config.train.optim, config.train.optim_params)
         weights = replace(start.weights, config=config.model, tensors=model.state_dict())  # a free key may differ
         averaged = weights.tensors if start.average and config.train.ema else {}
         average = {name: start.average.get(name, tensor) for name, tensor in averaged.items()}
         return model, replace(start, weights=weights, optimizer=start.optimizer if same else {}, average=average)
+    weights = Weights(config.model, model.state_dict(), config.data.test_shape)
     if config.train.pretrained_model:
-        read_weights(config.train.pretrained_model).load_into(model, config.model)
+        (earlier := read_weights(config.train.pretrained_model)).load_into(model, config.model)
+        weights = replace(weights, tensors=model.state_dict(), labelled_sets=earlier.labelled_sets)
     state = RunState(validation_due=config.train.validate_first or bool(config.train.pretrained_model))
-    return model, Checkpoint(Weights(config.model, model.state_dict(), config.data.test_shape), {}, state)
+    return model, Checkpoint(weights, {}, state)
 
 
 def _new_folder(request: Request, origin: Origin, job: Job, held: ExitStack) -> RunFolder:

@@ -38,7 +38,7 @@ PAPERS = {
 ABLATIONS = ("aug", "aug_hg")  # they have no figure, but a published recipe may be forked from them
 # With the circumstances, the keys that leave a recipe what it is. UnSAMFlow's own files lack only min_visibility.
 INCIDENTAL = re.compile(
-    r"seed|trainer|data\.(full_seg_|key_obj_)?root_.*|data\.raw_drives|loss\.min_visibility"
+    r"seed|trainer|data\.raw_drives|loss\.min_visibility"
     r"|train\.(n_gpu|plain_ops|val_epoch_size|validate_first|print_freq|record_freq|save_iter|keep_checkpoints)"
     r"|train\.(max_bad_steps|max_unreadable)"
 )

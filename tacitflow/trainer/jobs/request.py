@@ -21,10 +21,13 @@ from tacitflow.trainer.run.folder import RunFolder
 from tacitflow.utils.errors import InputError
 
 DEFAULT_CONFIG = "configs/base_kitti.json"
+ANCHORED = "the working folder"  # the source of the layer that repeats the paths
+ROOTS = r"(full_seg_|key_obj_)?root(_.*)?"  # the keys of the data section that name a folder
 # The keys that say where and on what a run works, but not what it computes. They may change at a resume.
 CIRCUMSTANCES = re.compile(
-    r"data\.(root|segments|cache_gb|cache_dir)|parallel(\..*)?"
-    r"|train\.(accumulate|precision|activation_checkpointing|compile|(cpu_|gpu_)?workers|store_timeout)"
+    rf"data\.({ROOTS}|segments|cache_gb|cache_dir)|parallel(\..*)?"
+    r"|train\.(accumulate|precision|tf32|cudnn_benchmark|activation_checkpointing|compile|(cpu_|gpu_)?workers)"
+    r"|train\.(store_timeout|loader_timeout|save_minutes)"
 )
 _CREDENTIAL = re.compile(r"://([^/@\s]*:[^/@\s]*@|\S*[?&][\w-]*(signature|credential|token|key|sig)=)", re.IGNORECASE)
 
@@ -45,6 +48,7 @@ class Request:
     name: str | None = None
     run_dir: str | None = None
     dry_run: bool = False
+    profile: bool = False
     device: str | None = None
     plugin: Sequence[str] = ()
     command: Sequence[str] = ()
@@ -65,7 +69,7 @@ class Origin:
     debug: bool
     checkpoint: Checkpoint | None = None
     folder: RunFolder | None = None  # a run to go on with in place; without one, a new folder is made
-    optimizer: tuple[str, dict[str, Any]] | None = None  # that a fork's checkpoint was made with
+    parent: Config | None = None  # of the run that a fork's checkpoint is from
 
 
 def find_origin(request: Request, device_type: str) -> Origin:
@@ -73,6 +77,8 @@ def find_origin(request: Request, device_type: str) -> Origin:
     _refuse_credentials(" ".join(request.command))
     if request.checkpoint and not request.resume:
         raise InputError("--checkpoint picks a checkpoint of the run that --resume names; add --resume.")
+    if request.profile and request.dry_run:
+        raise InputError("--profile writes into the run folder, and --dry-run makes none; use --DEBUG instead.")
     if request.resume and request.model:
         raise InputError("--resume goes on with the run's own weights, so it cannot be combined with -m.")
     exact = RunFolder(storage.absolute(request.run_dir)) if request.run_dir else None
@@ -99,8 +105,9 @@ def find_origin(request: Request, device_type: str) -> Origin:
         return Origin(layers, name, debug, resumed.last_checkpoint(), resumed)
     if not parent:
         return Origin(layers, name, debug)
-    train = check_config(parent.config_layers()).train
-    return Origin(layers, name, debug, _fork_point(parent, choice or "last"), None, (train.optim, train.optim_params))
+    return Origin(
+        layers, name, debug, _fork_point(parent, choice or "last"), None, check_config(parent.config_layers())
+    )
 
 
 def lasting_name(weights: str, request: Request) -> str:
@@ -148,9 +155,7 @@ def _with_inherited(layers: list[Layer], config: Config, parent: RunFolder | Non
 
 def _anchored(config: Config, request: Request) -> Layer:
     """Paths made absolute, so that the run resumes from any working folder."""
-    paths = {
-        f"data.{key}": value for key, value in config.data if re.fullmatch(r"(full_seg_|key_obj_)?root(_.*)?", key)
-    }
+    paths = {f"data.{key}": value for key, value in config.data if re.fullmatch(ROOTS, key)}
     if config.data.segments != CLASSICAL:
         paths["data.segments"] = config.data.segments
     paths["train.pretrained_model"] = config.train.pretrained_model
@@ -169,7 +174,7 @@ def _anchored(config: Config, request: Request) -> Layer:
             anchored["data.mask"] = storage.absolute(config.data.mask)
         if config.data.pairing.pair_with:
             anchored["data.pairing.pair_with"] = storage.absolute(config.data.pairing.pair_with)
-    return keyed_layer("the working folder", anchored)
+    return keyed_layer(ANCHORED, anchored)
 
 
 def _find_run(request: Request) -> tuple[RunFolder, str | None]:
@@ -197,9 +202,9 @@ def _fork_point(parent: RunFolder, choice: str) -> Checkpoint:
         raise InputError(f"{parent.url} has no checkpoint '{choice}'; it has {', '.join(choices)}.")
     checkpoint = read_checkpoint(parent.checkpoint_url(choices[choice]))
     # The fork may validate on something else, so its best weights are chosen afresh.
-    state = replace(
-        checkpoint.state, validation_due=True, first_score=None, best_score=None, best_step=None, bad_steps=0
-    )
+    unscored: dict[str, Any] = dict.fromkeys(("first_score", "best_score", "best_step", "best_metric", "best_pairs"))
+    state = replace(checkpoint.state, **unscored, earlier_best_steps=(), validation_due=True, validation_cut=False)
+    state = replace(state, bad_steps=0, steps_skipped=0)
     return replace(checkpoint, state=state)
 
 

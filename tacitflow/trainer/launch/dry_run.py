@@ -20,6 +20,11 @@ from tacitflow.utils.ranks import Ranks
 log = logging.getLogger(__name__)
 
 
+# Steps that are unlike the later ones. The first of each shape compiles, and has cuDNN try its algorithms. CUDA graphs
+# are recorded in the second, and again if the optimizer's new state has moved their inputs.
+WARM_UP = {"off": 1, "on": 1, "cuda_graphs": 3}
+
+
 def dry_run(job: Job, ranks: Ranks) -> None:
     show_overview(job, ranks)
     if not job.phases:
@@ -29,10 +34,11 @@ def dry_run(job: Job, ranks: Ranks) -> None:
     for phase in job.phases:
         learner.begin(phase)
         steps = range(max(phase.steps.start, job.start.state.step), phase.steps.stop)
+        if not steps:  # only its validation is left
+            continue
         batch = _first_batch(job, learner, steps[:1], ranks)
-        if ranks.device.type == "cuda":
-            learner.step(batch, steps[0])  # cuDNN tries its algorithms in the first step of each shape
-            torch.cuda.reset_peak_memory_stats()
+        if ranks.device.type != "cpu" or job.config.train.compile != "off":
+            warm_up(learner, batch)
         ranks.gather(None)
         start = time.perf_counter()
         report, _, _ = learner.step(batch, steps[0])
@@ -67,3 +73,11 @@ def _first_batch(job: Job, learner: Learner, step: range, ranks: Ranks) -> Batch
             )
         with closing(draws.batches(step, ranks)) as batches:
             return next(batches)
+
+
+def warm_up(learner: Learner, batch: Batch) -> None:
+    for _ in range(WARM_UP[learner.config.train.compile]):
+        learner.step(batch, batch.step)
+    if learner.layout.ranks.device.type == "cuda":
+        torch.cuda.synchronize()
+        torch.cuda.reset_peak_memory_stats()

@@ -20,7 +20,6 @@ import torch.distributed as dist
 from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 from torch.multiprocessing.spawn import start_processes
 
-from tacitflow.datasets.loading.workers import check_sendable
 from tacitflow.trainer.jobs.job import Job
 from tacitflow.trainer.launch.dry_run import dry_run
 from tacitflow.trainer.loop import train
@@ -65,7 +64,7 @@ def spawn(job: Job, device: torch.device) -> None:
 
     with tempfile.TemporaryDirectory() as folder, stop_requests(pass_on) as stop:
         threads = max(torch.get_num_threads() // job.processes, 1)
-        orders = _Orders(check_sendable(job, "the job"), device, plugin_modules.imported, threads, Path(folder))
+        orders = _Orders(pickle.dumps(job), device, plugin_modules.imported, threads, Path(folder))
         try:
             context = start_processes(_child, (orders,), job.processes, join=False)
             children += context.processes

@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 from tacitflow.trainer.jobs.job import prepare_job
 from tacitflow.trainer.jobs.request import Request
+from tacitflow.trainer.launch.nodes import check_nodes
 from tacitflow.trainer.launch.spawning import run_rank, spawn
 from tacitflow.trainer.parallel.groups import PATIENCE, check_devices, fresh_store, own_device, process_group
 from tacitflow.utils.console import log
@@ -53,6 +54,7 @@ def _join_torchrun(request: Request, device: torch.device, processes: int | None
     check_devices(device, local_count)
     ranks = Ranks(own_device(device, local_rank), rank, count, local_count)
     with process_group(ranks, fresh_store(store, ranks)):
+        check_nodes(request, ranks)
         return run_together(request, ranks, store)
 
 

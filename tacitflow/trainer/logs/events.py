@@ -28,6 +28,11 @@ class Events:
         image = summary_pb2.Summary.Image(height=height, width=width, colorspace=colours, encoded_image_string=content)
         self._write(step=step, summary={"value": [{"tag": tag, "image": image}]})
 
+    def text(self, step: int, tag: str, markdown: str) -> None:
+        tensor = {"dtype": "DT_STRING", "string_val": [markdown.encode(errors="replace")]}
+        value = {"tag": tag, "metadata": {"plugin_data": {"plugin_name": "text"}}, "tensor": tensor}
+        self._write(step=step, summary={"value": [value]})
+
     def _new_file(self) -> None:
         self.path = self.folder / f"events.out.tfevents.{time.time():.6f}"  # files are read in the order of their names
         self._write(file_version="brain.Event:2")

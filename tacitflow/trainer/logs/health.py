@@ -1,6 +1,7 @@
 """Noticing a run that is going wrong: bad steps, unreadable frames, everything marked occluded."""
 
 import logging
+import math
 
 from tacitflow.config.schema import TrainConfig
 from tacitflow.datasets.loading.batches import MAX_TRIES
@@ -11,8 +12,13 @@ from tacitflow.utils.ranks import Ranks
 
 log = logging.getLogger(__name__)
 
+LAST_BAD_STEPS = 2  # a run that ends with so many has not recovered
 LOW_VISIBILITY = 0.25
 RECOVERED_VISIBILITY = 0.5
+
+
+class Diverged(TrainingStopped):
+    """Its message lacks the advice, which depends on the checkpoints."""
 
 
 class Watch:
@@ -23,14 +29,17 @@ class Watch:
         self.visibility_is_low = False
         self.named: set[str] = set()
 
-    def check(self, report: StepReport, state: RunState, train: TrainConfig) -> CommandError | None:
+    def check(self, report: StepReport, state: RunState, train: TrainConfig, is_last: bool) -> CommandError | None:
         """Why the run must stop, if it must."""
         if report.fault is None:
             self._visibility(report.visibility, report.step)
-        return self._unreadable(report, state, train) or self._bad_steps(report, state, train)
+        return self._unreadable(report, state, train) or self._bad_steps(report, state, train, is_last)
 
     def _unreadable(self, report: StepReport, state: RunState, train: TrainConfig) -> CommandError | None:
         skipped = report.skipped_pairs(self.ranks)
+        state.cuts += skipped.count("cut")
+        state.repeats += skipped.count("repeat")
+        skipped = [why for why in skipped if why not in ("cut", "repeat")]
         state.pairs_skipped += len(skipped)
         state.pairs_tried += len(skipped) + train.batch_size
         for why in sorted(set(skipped) - self.named):
@@ -44,18 +53,20 @@ class Watch:
             )
         return None
 
-    def _bad_steps(self, report: StepReport, state: RunState, train: TrainConfig) -> CommandError | None:
+    def _bad_steps(self, report: StepReport, state: RunState, train: TrainConfig, is_last: bool) -> Diverged | None:
+        state.steps_skipped += bool(report.fault)
         if report.fault == OVERFLOW:
             log.info("Skipped step %d, and halved the loss scale: %s.", report.step, report.fault)
-            return None
-        state.bad_steps = state.bad_steps + 1 if report.fault else 0
-        if report.fault:
-            log.warning("Skipped step %d: %s.", report.step, report.fault)
-        if state.bad_steps >= min(train.max_bad_steps, train.epoch_num * train.epoch_size):
-            return TrainingStopped(
-                f"Stopped at step {report.step}, after {state.bad_steps} steps in a row in which {report.fault}; "
-                "the last good checkpoint stands, so try --resume with a lower rate."
+        else:
+            state.bad_steps = state.bad_steps + 1 if report.fault else 0
+            if report.fault:
+                log.warning("Skipped step %d: %s.", report.step, report.fault)
+        if state.bad_steps >= min(train.max_bad_steps, LAST_BAD_STEPS if is_last else math.inf):
+            return Diverged(
+                f"Stopped at step {report.step}, after {state.bad_steps} steps in a row in which {report.fault}"
             )
+        if is_last and state.steps_skipped > report.step / 2:
+            return Diverged(f"Stopped at step {report.step}, as {state.steps_skipped} of the steps were skipped")
         return None
 
     def _visibility(self, visibility: float, step: int) -> None:

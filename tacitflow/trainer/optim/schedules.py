@@ -3,7 +3,7 @@
 import math
 
 from tacitflow.config.schedules import CosineConfig, ExponentialConfig, OneCycleConfig
-from tacitflow.config.stages import Phase
+from tacitflow.config.stages import Config, Phase
 
 
 def rate_and_momentum(phase: Phase, position: int) -> tuple[float, float]:
@@ -18,6 +18,17 @@ def rate_and_momentum(phase: Phase, position: int) -> tuple[float, float]:
             epochs = max(step - decay.pct_start * steps, 0) / phase.config.epoch_size
             return train.lr * decay.gamma**epochs, train.momentum
     return train.lr, train.momentum
+
+
+def rate_key(config: Config, phase: Phase) -> tuple[str, float]:
+    """The key that sets the rate in that phase, and its value."""
+    train = phase.config.train
+    cycle = train.lr_scheduler.params if phase.scheduled and train.lr_scheduler else None
+    key, value = ("lr_scheduler.params.max_lr", cycle.max_lr) if isinstance(cycle, OneCycleConfig) else ("lr", train.lr)
+    for stage in reversed(config.stages):
+        if stage.epoch * config.epoch_size <= phase.steps.start and key.partition(".")[0] in stage.overlay["train"]:
+            return f"train.{stage.name}.train.{key}", value
+    return f"train.{key}", value
 
 
 def cosine(wave: CosineConfig, step: int, steps: int) -> float:

@@ -1,5 +1,6 @@
 """An optimizer under a layout. Whole, its state is keyed "parameter name/quantity", so that no layout shows."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,9 +18,17 @@ def lay_out(optimizer: Optimizer, layout: Layout) -> Optimizer:
     if layout.config.strategy == "zero1" and layout.ranks.data_count > 1:
         from torch.distributed.optim import ZeroRedundancyOptimizer  # slow to import
 
-        optimizer = ZeroRedundancyOptimizer(optimizer.param_groups, type(optimizer), layout.data_group)
+        optimizer = ZeroRedundancyOptimizer(optimizer.param_groups, partial(_narrowed, optimizer), layout.data_group)  # type: ignore[arg-type]
     if isinstance(own := own_optimizer(optimizer), Muon):
         own.layout = layout
+    return optimizer
+
+
+def _narrowed(optimizer: Optimizer, groups: list[dict[str, Any]]) -> Optimizer:
+    """To this rank's parameters. A new one of its class would lack the arguments and hooks that a plug-in gave it."""
+    optimizer.param_groups, own = groups, {each for group in groups for each in group["params"]}
+    for parameter in optimizer.state.keys() - own:
+        del optimizer.state[parameter]
     return optimizer
 
 

@@ -36,7 +36,6 @@ def own_device(device: torch.device, local_rank: int) -> torch.device:
         return device
     device = torch.device("cuda", local_rank if device.index is None else device.index)
     torch.cuda.set_device(device)
-    torch.backends.cudnn.benchmark = True
     return device
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 from tacitflow.config.schema import ParallelConfig
+from tacitflow.trainer.batch_norm import synchronize_norms
 from tacitflow.trainer.parallel import tensor as tensor_parallel
 from tacitflow.trainer.parallel.trace import ModuleTrace
 from tacitflow.utils.ranks import Ranks
@@ -36,6 +37,8 @@ class Layout:
             self.data_group, self.tensor_group = mesh.get_group("data"), mesh.get_group("tensor")
             for group in (self.data_group, self.tensor_group):
                 group.set_timeout(timedelta(seconds=config.timeout))
+            if ranks.data_count > 1 and ranks.device.type == "cuda":
+                synchronize_norms(model, self.data_group)
             if ranks.tensor > 1:
                 roles = tensor_parallel.plan_splits(model, trace, config)
                 axes = tensor_parallel.split(model, roles, self.tensor_group)

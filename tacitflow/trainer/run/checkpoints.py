@@ -1,5 +1,6 @@
 """A checkpoint: weights, the states of the optimizer and the methods, and a few counters."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 from torch import Tensor
@@ -16,13 +17,21 @@ class RunState:
     step: int = 0  # how many are done
     train_set: int = -1  # the one that the optimizer's state belongs to
     train_pairs: int = 0  # and its size
-    validation_due: bool = False  # before the next step
+    train_digest: str | None = None  # and of its frames
+    validation_due: bool = False  # of the starting weights, before the next step
+    validation_cut: bool = False  # this step's did not get to its end
     first_score: float | None = None
     best_score: float | None = None
     best_step: int | None = None
+    best_metric: str | None = None  # a score compares only with one of this metric,
+    best_pairs: str | None = None  # on these pairs
+    earlier_best_steps: Sequence[int] = ()  # that were the best by another metric, or on other pairs
     bad_steps: int = 0  # in a row
+    steps_skipped: int = 0
     pairs_tried: int = 0
     pairs_skipped: int = 0
+    cuts: int = 0  # pairs that the loader has passed over for that reason
+    repeats: int = 0
     seconds: float = 0.0  # spent so far; counted only with train.minutes
     loss_scale: float | None = None  # in fp16
 

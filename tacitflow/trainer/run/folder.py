@@ -1,5 +1,6 @@
 """The run folder, local or remote: its config, provenance, checkpoints and weights."""
 
+import hashlib
 import json
 import logging
 import platform
@@ -20,6 +21,7 @@ from tacitflow.formats.tensor_files import DamagedFile
 from tacitflow.models.weights import BEST, BUILT_IN, LAST, SHIPPED
 from tacitflow.trainer.run.checkpoints import Checkpoint, read_checkpoint
 from tacitflow.utils.errors import InputError
+from tacitflow.utils.plugin_modules import Plugins
 from tacitflow.version import __version__
 
 log = logging.getLogger(__name__)
@@ -31,12 +33,19 @@ PREVIEW = "preview.png"
 FIRST = "first.safetensors"
 REPORT = "report.html"
 LABELS = "labels"
+PLUGINS = "plugins"
+PROFILE = "profile"
 OWN_NAMES = {"config.json", "run.json", "checkpoints", LABELS, FIRST, BEST, LAST, METRICS, LOG, PREVIEW, REPORT}
 _CHECKPOINT = re.compile(r"step_(\d+)\.safetensors")
 
 
 def checkpoint_name(step: int) -> str:
     return f"checkpoints/step_{step:08d}.safetensors"
+
+
+def kept_name(name: str, step: int) -> str:
+    """For weights that must give way to others, but have not been shown to be worse."""
+    return f"kept/{storage.stem(name)}_step_{step:08d}.safetensors"
 
 
 @dataclass(frozen=True)
@@ -80,7 +89,7 @@ class RunFolder:
         record = {
             "format_version": FORMAT_VERSION,
             "command": list(command),
-            "started": datetime.now().astimezone().isoformat(timespec="seconds"),
+            "started": _now(),
             "commit": _commit(),
             "versions": {"tacitflow": __version__, "python": platform.python_version()}
             | {package: metadata.version(package) for package in ("torch", "numpy")},
@@ -88,6 +97,21 @@ class RunFolder:
             "forked_from": forked_from,
         }
         self._write_json("run.json", record)
+
+    def note_start(self, step: int, devices: Sequence[str], plugins: Plugins) -> None:
+        """Add a start or a resume to `run.json`, and keep a copy of each plug-in file, which is never run."""
+        record, copies = self.record(), {}
+        for module, (_, text) in (item for sources in plugins.sources.values() for item in sources.items()):
+            copies[module] = f"{PLUGINS}/{module}.{hashlib.sha256(text).hexdigest()[:12]}.py"
+            storage.write(self.path(copies[module]), text)
+        starts = record.get("starts", [])
+        before = {module: copy for start in starts for module, copy in start["plugins"].items()}
+        start = {"step": step, "time": _now(), "devices": list(devices), "plugins": copies}
+        self._write_json("run.json", record | {"devices": list(devices), "starts": [*starts, start]})
+        for module, copy in copies.items():
+            log.info("plug-in   %s, from step %d on as in %s", module, step + 1, copy)
+            if before.get(module, copy) != copy:
+                log.warning("The plug-in %s has changed; steps from %d on run the new version.", module, step + 1)
 
     def write_config(self, config: Config) -> None:
         """It is written in today's format, so an older run's record is brought up to that version first."""
@@ -132,6 +156,10 @@ class RunFolder:
                     raise InputError(f"{self.url} has no sound checkpoint: {error}") from error
                 log.warning("%s The checkpoint before it is used.", error)
         return None
+
+
+def _now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
 
 
 def _commit() -> str | None:

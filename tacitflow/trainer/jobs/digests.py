@@ -1,0 +1,23 @@
+"""Telling whether a set still has the frames that it had, wherever they lie now."""
+
+import hashlib
+from contextlib import suppress
+
+import numpy as np
+
+from tacitflow import storage
+from tacitflow.datasets.pairs import listed, source_files
+from tacitflow.datasets.sets import PairSet
+from tacitflow.utils.errors import InputError
+
+PAIRS_READ = 8
+
+
+def digest_of(pair_set: PairSet) -> str:
+    """Of the files' names, and of the pixels of a few pairs. Pairs that are made when asked for are not read."""
+    pairs, digest = list(listed(pair_set.pairs)), hashlib.sha256()
+    digest.update(repr(sorted(map(storage.name, source_files(pair_set.pairs)))).encode())
+    for pair in PairSet("", pairs).spread(PAIRS_READ).pairs:
+        with suppress(InputError):  # training names it
+            digest.update(np.rint(255 * np.nan_to_num(pair.frames()[0])).astype(np.int32).tobytes())
+    return digest.hexdigest()[:12]
