@@ -46,10 +46,9 @@ def test_evaluate_repeats_the_figures_of_validation(tiny, command, real_data):
     settings = options('data.validation=["kitti2012"]', "data.test_shape=[64, 192]", "train.epoch_num=1")
     folder = tiny("--data", real_data, *settings).folder
     scores = json.loads(command("evaluate", real_data, "-m", folder, "--json", *PLUGIN).out)
-    assert scores["kitti2012"].pop("pairs") == 5
+    assert scores["kitti2012"]["pairs"] == 5
     figures = {"step": 3} | {f"val/kitti2012/{name}": x for name, x in scores["kitti2012"].items()}
-    logged = {key: value for key, value in validation_lines(folder)[3].items() if not key.endswith("/pairs")}
-    assert logged.items() <= figures.items()
+    assert validation_lines(folder)[3].items() <= figures.items()
     assert scores["kitti2012"]["epe_dis"] < 0.5 * scores["kitti2012"]["epe_zero"]
     table = command("evaluate", real_data / "sintel", "-m", folder, *PLUGIN).out
     assert "sintel_final, 6 pairs: EPE" in table
