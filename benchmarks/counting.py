@@ -4,9 +4,10 @@ Tensors there have shapes and no values. They take the paths of a GPU without Tr
 """
 
 import sys
+import time
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from operator import itemgetter
 from pathlib import Path
@@ -50,6 +51,17 @@ def count(work: Callable[[], object], places: bool = False, warm: bool = False) 
             with _Values(counts, place), _Operators(counts, place):
                 work()
     return counts
+
+
+def host_seconds(works: Sequence[Callable[[], object]], turns: int = 9) -> list[float]:
+    """The least CPU time of each, as they take turns. Counting adds to every operation, whatever its size."""
+    seconds: list[list[float]] = [[] for _ in works]
+    for turn in range(turns + 1):
+        for work, own in zip(works, seconds, strict=True):
+            start = time.thread_time()
+            count(work, warm=bool(turn))
+            own.append(time.thread_time() - start)
+    return list(map(min, seconds))
 
 
 def _our_line() -> str:

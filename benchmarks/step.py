@@ -19,11 +19,13 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from counting import count
+from counting import count, host_seconds
 from torch.utils.flop_counter import FlopCounterMode
 from workloads import BUILDERS, Setup
 
 from tacitflow.utils.devices import peak_bytes, pick_device
+
+MORE_SAMPLES = 62  # for the growth of the host's time with the batch
 
 
 class Turn(NamedTuple):
@@ -80,14 +82,17 @@ def busy_process() -> Iterator[None]:
 
 
 def show_counts(setup: Setup, as_json: bool, places: bool) -> None:
-    counts = count(BUILDERS[setup.case](setup)(), places)
+    work, larger = (BUILDERS[setup.case](each)() for each in (setup, replace(setup, batch=setup.batch + MORE_SAMPLES)))
+    counts, (few, many) = count(work, places), host_seconds([work, larger])
+    times = {"host_ms": 1000 * few, "host_ms_a_sample": 1000 * (many - few) / MORE_SAMPLES}
     if as_json:
-        print(json.dumps({"case": setup.case, "batch": setup.batch, **counts.totals()}))
+        print(json.dumps({"case": setup.case, "batch": setup.batch, **counts.totals(), **times}))
         return
     for name, own in counts._asdict().items():
         print(f"{name:24}{own.total():12}")
         for place, number in own.most_common(40 if places else 0):
             print(f"{number:10}  {place}")
+    print(*(f"{name:24}{value:12.2f}" for name, value in times.items()), sep="\n")
 
 
 def main() -> None:
@@ -104,7 +109,9 @@ def main() -> None:
     other.add_argument(
         "--compiler", action="store_true", help="instead, the tuned path without the C kernels and with them"
     )
-    other.add_argument("--count", action="store_true", help="instead, count operations, host reads and uploads")
+    other.add_argument(
+        "--count", action="store_true", help="instead, count operations and transfers, and time the host"
+    )
     parser.add_argument("--busy", action="store_true", help="beside a process that keeps one core busy")
     parser.add_argument("--places", action="store_true", help="with --count, list the lines that cause them")
     parser.add_argument("--data", default="data", help="for loader: the folder that holds KITTI")

@@ -39,6 +39,7 @@ Work = Callable[[], Figure]
 
 STEPS = {  # a config, and the place of its phase
     "kitti-first": ("base_kitti", 0),
+    "kitti-second": ("base_kitti", 1),
     "kitti-last": ("unsamflow_kitti", -1),
     "masks": ("unsamflow_kitti", 0),
     "smurf": ("smurf_kitti", 1),
@@ -84,7 +85,7 @@ def training(setup: Setup) -> Callable[[], Work]:
     scenes = Scenes(ScenesConfig(size=KITTI_SIZE if config.data.crop else size), "benchmark", setup.batch)
     methods = StageMethods(config)
     draws = Draws(scenes, replace(phase, config=config), size, needs=methods.needs, loaders=methods.loaders)
-    batch = next(draws.batches(phase.steps[-1:], ranks))
+    batch = next(replace(draws, ahead=methods.draws(size)).batches(phase.steps[-1:], ranks))
     batch = _with_stripes(batch, setup.segments)
     torch.manual_seed(0)
     model = get_model(config.model)

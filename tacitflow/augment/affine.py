@@ -1,7 +1,7 @@
 """ARFlow's spatial transform: a pair under two random affine maps, with its flow carried through both."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from pydantic import PositiveFloat as Positive
 from pydantic import model_validator
 from torch import Tensor
 
-from tacitflow.augment.draws import NOISE_KEYS, keyed_noise, uploaded
+from tacitflow.augment.draws import NOISE_KEYS, Draw, Drawn, Randomness, Value, keyed_noise
 from tacitflow.augment.motions import Affine
 from tacitflow.augment.views import View
 from tacitflow.config.section import Section
@@ -43,18 +43,37 @@ class AffineConfig(Section):
         return self
 
 
-def affine_view(view: View, config: AffineConfig, rngs: Sequence[np.random.Generator]) -> View:
-    """Each sample under a random affine map, with a small further one for frame 2; then flips and noise."""
-    height, width = view.flow.shape[-2:]
+class _Maps(NamedTuple):
+    to_first: Affine  # from the view
+    to_second: Affine
+    from_second: Affine
+    key: Value  # of the noise
+    seed: Value  # the same for torch's generator, in two halves
+    level: Value
+
+
+def affine_draw(config: AffineConfig, size: Sequence[int]) -> Draw:
+    return Draw(_draw_view, (config, *size))
+
+
+def _draw_view(config: AffineConfig, height: int, width: int, rng: np.random.Generator) -> _Maps:
     to_pixels = np.array([[(width - 1) / 2, 0, (width - 1) / 2], [0, (height - 1) / 2, (height - 1) / 2], [0, 0, 1]])
-    maps = to_pixels @ np.stack([_draw_maps(config, rng) for rng in rngs]) @ np.linalg.inv(to_pixels)
-    records = [tuple(map(Affine.of, (*np.linalg.inv(own), own[1]))) for own in maps]
-    (to_first, to_second, from_second), grid = uploaded(records, view.flow), pixel_grid(view.flow)
-    source1, source2 = to_first(grid), to_second(grid)
+    maps = to_pixels @ _draw_maps(config, rng) @ np.linalg.inv(to_pixels)
+    seed, (to_first, to_second) = int(rng.integers(2**63)), map(Affine.of, np.linalg.inv(maps))
+    noise = seed % NOISE_KEYS, np.array(divmod(seed, 2**32)), rng.uniform(0, MAX_NOISE)
+    return _Maps(to_first, to_second, Affine.of(maps[1]), *noise)
+
+
+def affine_view(view: View, config: AffineConfig, rngs: Randomness) -> View:
+    """Each sample under a random affine map, with a small further one for frame 2; then flips and noise."""
+    drawn, grid = affine_draw(config, view.flow.shape[-2:])(rngs), pixel_grid(view.flow)
+    maps = drawn.uploaded(view.flow)
+    source1, source2 = maps.to_first(grid), maps.to_second(grid)
     frames = torch.stack([sample(view.first, source1), sample(view.second, source2)], dim=1)
     if config.add_noise:
-        frames = _add_noise(frames, rngs)
-    flow = from_second(source1 + sample(view.flow, source1)) - grid
+        noise = _own_noise(frames, drawn) if sample_by_sample(frames) else keyed_noise(maps.key, frames.shape[1:])
+        frames = frames.addcmul(maps.level[:, None], noise).clamp_(0, 1)
+    flow = maps.from_second(source1 + sample(view.flow, source1)) - grid
     segments = view.segments
     if segments is not None:
         segments = torch.cat([ids_at(segments[:, :1], source1), ids_at(segments[:, 1:], source2)], dim=1)
@@ -92,13 +111,8 @@ def _draw_maps(config: AffineConfig, rng: np.random.Generator) -> np.ndarray:
     return np.diag([*mirror, 1]) @ np.stack(maps[1:])
 
 
-def _add_noise(pairs: Tensor, rngs: Sequence[np.random.Generator]) -> Tensor:
-    draws = [(int(rng.integers(2**63)), rng.uniform(0, MAX_NOISE)) for rng in rngs]
-    keys, levels = uploaded([(seed % NOISE_KEYS, level) for seed, level in draws], pairs)
-    if sample_by_sample(pairs):
-        noise = torch.empty_like(pairs, memory_format=torch.contiguous_format)
-        for own, (seed, _) in zip(noise, draws, strict=True):
-            own.normal_(generator=torch.Generator(pairs.device).manual_seed(seed))
-    else:
-        noise = keyed_noise(keys, pairs.shape[1:])
-    return pairs.addcmul(levels[:, None], noise).clamp_(0, 1)
+def _own_noise(pairs: Tensor, drawn: Drawn) -> Tensor:
+    noise = torch.empty_like(pairs, memory_format=torch.contiguous_format)
+    for own, (high, low) in zip(noise, (maps.seed for maps in drawn.on_host()), strict=True):
+        own.normal_(generator=torch.Generator(pairs.device).manual_seed(int(high) << 32 | int(low)))
+    return noise

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tacitflow.augment.blur import blur, blur_in_place, filtered, gaussian
-from tacitflow.augment.draws import Value, uploaded
+from tacitflow.augment.draws import Draw, Randomness, Value
 from tacitflow.config.augmentation import AppearanceConfig
 from tacitflow.ops import cpu
 from tacitflow.ops.constants import constant
@@ -24,40 +24,60 @@ GAMMAS = (0.7, 1.5)
 Blends = tuple[tuple[Value, Value, Value], ...]  # in turn: the shares of grey and of its mean in a base, and a factor
 
 
+JITTERS = ("brightness", "contrast", "saturation", "hue")
+
+
 class _Change(NamedTuple):
-    jitter: list[tuple[str, float]]  # in their order: a factor or, for the hue, turns
-    gamma: float
-    sigma: float  # of the blur
+    order: Value  # of the JITTERS
+    amounts: Value  # in that order: a factor or, for the hue, turns
+    gamma: Value
+    sigma: Value  # of the blur
+    starts: Value  # the (x, y) of two erased boxes
+    ends: Value
+    # The same for a batch, whose hue turns once for all frames, with three blends before and three after.
+    before: Blends
+    turns: Value
+    after: Blends
+    taps: Value
 
-    @classmethod
-    def draw(cls, config: AppearanceConfig, rng: np.random.Generator) -> "_Change":
-        strengths = {"brightness": config.cj_bri, "contrast": config.cj_con, "saturation": config.cj_sat}
-        ranges = {name: (max(1 - strength, 0), 1 + strength) for name, strength in strengths.items()}
-        ranges["hue"] = (-config.cj_hue, config.cj_hue)
-        jitter = (
-            [(str(name), rng.uniform(*ranges[name])) for name in rng.permutation(list(ranges))] if config.cj else []
-        )
-        gamma = rng.uniform(*GAMMAS) if config.gamma else 1
-        return cls(jitter, gamma, rng.uniform(0, MAX_BLUR) if config.gblur and rng.random() < 0.5 else 0)
+    @property
+    def jitter(self) -> list[tuple[str, float]]:
+        return [(JITTERS[int(kind)], float(amount)) for kind, amount in zip(self.order, self.amounts, strict=True)]
 
 
-def change_appearance(pairs: Tensor, config: AppearanceConfig, rngs: Sequence[np.random.Generator]) -> Tensor:
+def appearance_draw(config: AppearanceConfig, size: Sequence[int]) -> Draw:
+    return Draw(_draw_change, (config, tuple(size)))
+
+
+def _draw_change(config: AppearanceConfig, size: tuple[int, int], rng: np.random.Generator) -> _Change:
+    ranges = [(max(1 - strength, 0), 1 + strength) for strength in (config.cj_bri, config.cj_con, config.cj_sat)]
+    ranges.append((-config.cj_hue, config.cj_hue))
+    order = rng.permutation(len(JITTERS)) if config.cj else np.zeros(0, int)
+    amounts = np.array([rng.uniform(*ranges[kind]) for kind in order])
+    gamma = rng.uniform(*GAMMAS) if config.gamma else 1
+    sigma = rng.uniform(0, MAX_BLUR) if config.gblur and rng.random() < 0.5 else 0
+    boxes = _draw_erased(config.eraser, np.array(size), rng)
+    blends = _around_hue([(JITTERS[kind], amount) for kind, amount in zip(order, amounts, strict=True)])
+    return _Change(order, amounts, gamma, sigma, boxes[:, 0], boxes[:, 1], *blends, gaussian(sigma, MAX_BLUR))
+
+
+def change_appearance(pairs: Tensor, config: AppearanceConfig, rngs: Randomness) -> Tensor:
     """One random change for both frames of each pair, N x 2 x 3 x H x W in [0, 1]."""
-    changes = [_Change.draw(config, rng) for rng in rngs]
-    boxes = [_draw_erased(config.eraser, np.array(pairs.shape[3:]), rng) for rng in rngs]
+    drawn = appearance_draw(config, pairs.shape[3:])(rngs)
     if not sample_by_sample(pairs):
-        pairs = _change_batch(pairs, changes, config)
-        return _erase_batch(pairs, boxes) if config.eraser else pairs
+        return _change_batch(pairs, drawn.rows(np.arange(len(pairs)).repeat(2)).uploaded(pairs), config)
+    changes = drawn.on_host()
     if cpu.takes(pairs) and pairs.shape[2] == 3:
         pairs = pairs.clone(memory_format=torch.contiguous_format)
         for pair, change in zip(pairs, changes, strict=True):
             _change_in_place(pair, change)
     else:
         pairs = torch.stack([_change_pair(pair, change) for pair, change in zip(pairs, changes, strict=True)])
-    for frame, own in zip(pairs[:, 1], boxes, strict=True):
-        if own.any():
+    for frame, change in zip(pairs[:, 1], changes, strict=True):
+        if change.ends.any():
             mean = frame.mean(dim=(1, 2), keepdim=True)
-            for (left, top), (right, bottom) in own:
+            starts, ends = (each.reshape(2, 2).astype(int) for each in (change.starts, change.ends))
+            for (left, top), (right, bottom) in zip(starts, ends, strict=True):
                 frame[:, top:bottom, left:right] = mean
     return pairs
 
@@ -71,8 +91,8 @@ def _draw_erased(share: float, size: np.ndarray, rng: np.random.Generator) -> np
     return boxes
 
 
-def _erase_batch(pairs: Tensor, boxes: Sequence[np.ndarray]) -> Tensor:
-    starts, ends = (each.unflatten(1, (2, 2)) for each in uploaded([(own[:, 0], own[:, 1]) for own in boxes], pairs))
+def _erase_batch(pairs: Tensor, change: _Change) -> Tensor:
+    starts, ends = (each[::2].unflatten(1, (2, 2)) for each in (change.starts, change.ends))
     grid, second = pixel_grid(pairs), pairs[:, 1]
     erased = ((grid >= starts) & (grid < ends)).all(2).any(1, keepdim=True)
     second.copy_(torch.where(erased, second.mean(dim=(2, 3), keepdim=True), second))
@@ -84,27 +104,26 @@ def _change_pair(frames: Tensor, change: _Change) -> Tensor:
         grey = to_grey(frames)
         bases = {"brightness": 0 * grey, "contrast": grey.mean(dim=(1, 2, 3), keepdim=True), "saturation": grey}
         frames = (shift_hue(frames, amount) if name == "hue" else bases[name].lerp(frames, amount)).clamp(0, 1)
-    return blur(frames**change.gamma, change.sigma)
+    return blur(frames ** change.gamma.item(), change.sigma.item())
 
 
 def _change_in_place(frames: Tensor, change: _Change) -> None:
     for name, amount in change.jitter:
         colour.jitter(frames, name, amount)
     if change.gamma != 1:
-        frames.pow_(change.gamma)
+        frames.pow_(change.gamma.item())
     if change.sigma:
-        blur_in_place(frames, change.sigma)
+        blur_in_place(frames, change.sigma.item())
 
 
-def _change_batch(pairs: Tensor, changes: Sequence[_Change], config: AppearanceConfig) -> Tensor:
-    """The hue turns once for all frames, at its place in each one's order, with three blends before and three after."""
-    records = [(*_around_hue(change.jitter), change.gamma, gaussian(change.sigma, MAX_BLUR)) for change in changes]
-    before, turns, after, gamma, taps = uploaded([record for record in records for _ in range(2)], pairs)
+def _change_batch(pairs: Tensor, change: _Change, config: AppearanceConfig) -> Tensor:
+    """The change has a row for each frame."""
     frames = pairs.flatten(0, 1)
     if config.cj:
-        frames = _blended(shift_hue(_blended(frames, before), turns).clamp(0, 1), after)
-    frames = frames**gamma
-    return (filtered(frames, taps) if config.gblur else frames).unflatten(0, (-1, 2))
+        frames = _blended(shift_hue(_blended(frames, change.before), change.turns).clamp(0, 1), change.after)
+    frames = frames**change.gamma
+    pairs = (filtered(frames, change.taps) if config.gblur else frames).unflatten(0, (-1, 2))
+    return _erase_batch(pairs, change) if config.eraser else pairs
 
 
 def _around_hue(jitter: list[tuple[str, float]]) -> tuple[Blends, float, Blends]:

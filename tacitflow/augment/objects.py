@@ -1,14 +1,14 @@
 """Cutting key objects out of frames and pasting them: one by one, which is the reference, or on the device."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tacitflow.augment.draws import upload, uploaded
+from tacitflow.augment.draws import Draw, Drawn, Randomness, upload
 from tacitflow.augment.motions import Affine
 from tacitflow.augment.views import View
 from tacitflow.ops.image.warp import pixel_grid, sample
@@ -59,6 +59,15 @@ def paste_objects(view: View, entries: Sequence[KeyObject], count: int, rngs: Se
 def _draw(entries: int, rng: np.random.Generator) -> tuple[int, float, bool]:
     """Which entry, at what times its own speed, and whether mirrored."""
     return int(rng.integers(entries)), float(rng.uniform(*SPEEDS) * rng.choice([-1, 1])), rng.random() < 0.5
+
+
+def paste_draw(entries: int, count: int, width: int) -> Draw:
+    return Draw(_draw_pasted, (entries, count, width))
+
+
+def _draw_pasted(entries: int, count: int, width: int, rng: np.random.Generator) -> tuple[Any, ...]:
+    mirror, draws = np.array([[-1, 0, width - 1], [0, 1, 0]]), (_draw(entries, rng) for _ in range(count))
+    return tuple((number, speed, Affine.of(mirror if mirrored else np.eye(3))) for number, speed, mirrored in draws)
 
 
 def _covered(view: View, sprites: Tensor, motions: Tensor) -> View:
@@ -120,12 +129,11 @@ class DeviceCache:
         places = (number % self.capacity for number in range(max(added - self.capacity, 0), added))
         return [_boxed(pixels[place], motions[place]) for place in places]
 
-    def paste(self, view: View, count: int, rngs: Sequence[np.random.Generator]) -> View:
+    def paste(self, view: View, count: int, rngs: Randomness) -> View:
         """As `paste_objects` does, but nothing until the ring is full."""
-        draws = [_draw(self.capacity, rng) for _ in range(count) for rng in rngs]
-        mirror = np.array([[-1, 0, view.flow.shape[3] - 1], [0, 1, 0]])
-        records = [(number, speed, Affine.of(mirror if mirrored else np.eye(3))) for number, speed, mirrored in draws]
-        numbers, speeds, flip = uploaded(records, view.flow)
+        drawn = paste_draw(self.capacity, count, view.flow.shape[3])(rngs)
+        by_object = Drawn(drawn.form[0], np.concatenate(np.split(drawn.table, count, axis=1)))
+        numbers, speeds, flip = by_object.uploaded(view.flow)
         places, grid = (self.added + numbers.flatten().long()) % self.capacity, pixel_grid(view.flow)
         motions = self.motions[places][..., None, None] * speeds
         points = flip(grid)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tacitflow.augment.draws import upload
+from tacitflow.augment.draws import Draw, Randomness, upload
 from tacitflow.formats.frames import Size
 from tacitflow.ops.constants import constant
 from tacitflow.ops.image.segments import resize_ids
@@ -30,20 +30,28 @@ def random_window(shape: Sequence[int], size: Size, rng: np.random.Generator) ->
     return slice(top, top + size[0]), slice(left, left + size[1])
 
 
-def crop_view(view: View, size: tuple[int, int], rngs: Sequence[np.random.Generator]) -> View:
+def crop_draw(shape: Sequence[int], size: Sequence[int]) -> Draw:
+    return Draw(_draw_corner, (tuple(shape), tuple(size)))
+
+
+def _draw_corner(shape: Size, size: Size, rng: np.random.Generator) -> tuple[int, ...]:
+    return tuple(side.start for side in random_window(shape, size, rng))
+
+
+def crop_view(view: View, size: tuple[int, int], rngs: Randomness) -> View:
     """A random crop of each sample. Pixels that now leave the view keep their flow and stay visible."""
-    windows = [random_window(view.flow.shape[-2:], size, rng) for rng in rngs]
-    crop = _slicing(windows) if sample_by_sample(view.flow) else _gathering(windows, size, view.flow)
+    corners = crop_draw(view.flow.shape[-2:], size)(rngs).table.astype(np.int64)
+    crop = _slicing(corners, size) if sample_by_sample(view.flow) else _gathering(corners, size, view.flow)
     segments = None if view.segments is None else crop(view.segments)
     return View(crop(view.first), crop(view.second), crop(view.flow), crop(view.visible), segments)
 
 
-def _slicing(windows: Sequence[tuple[slice, slice]]) -> Callable[[Tensor], Tensor]:
-    return lambda part: torch.stack([part[n, :, y, x] for n, (y, x) in enumerate(windows)])
+def _slicing(corners: np.ndarray, size: Size) -> Callable[[Tensor], Tensor]:
+    return lambda part: torch.stack([part[n, :, y : y + size[0], x : x + size[1]] for n, (y, x) in enumerate(corners)])
 
 
-def _gathering(windows: Sequence[tuple[slice, slice]], size: Size, like: Tensor) -> Callable[[Tensor], Tensor]:
-    starts = upload(np.array([y.start * like.shape[3] + x.start for y, x in windows]), like.device)
+def _gathering(corners: np.ndarray, size: Size, like: Tensor) -> Callable[[Tensor], Tensor]:
+    starts = upload(corners[:, 0] * like.shape[3] + corners[:, 1], like.device)
     rows, columns = (torch.arange(length, device=like.device) for length in size)
     places = starts[:, None, None] + columns.add(rows[:, None], alpha=like.shape[3]).flatten()
     return lambda part: part.flatten(2).gather(2, places.expand(-1, part.shape[1], -1)).unflatten(2, tuple(size))

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.losses.objective import sample_mean
 from tacitflow.ops.constants import constant
+from tacitflow.ops.image.area import area_resize
 from tacitflow.ops.image.warp import resize_flow
 
 
@@ -31,7 +31,7 @@ def every_estimate_term(estimates: Sequence[Tensor], target: Tensor, known: Tens
         size = (flow.shape[2], flow.shape[3])
         if pooled is None or pooled.shape[2:] != size:
             scale = constant((size[1] / target.shape[3], size[0] / target.shape[2], 1), flow).view(1, 3, 1, 1)
-            pooled = scale * (both if both.shape[2:] == size else F.adaptive_avg_pool2d(both, size))
+            pooled = scale * area_resize(both, size)
         distance = ((flow - pooled[:, :2]).square().sum(1, keepdim=True) + 1e-4) ** 0.35
         total = total + {0: answer, 1: 1.0}.get(place, 0.5) * sample_mean(distance * pooled[:, 2:])
     return total

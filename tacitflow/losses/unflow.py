@@ -16,6 +16,7 @@ from tacitflow.losses.occlusion import forward_backward_visibility, range_map_vi
 from tacitflow.losses.photometric import census_term, l1_term, ncc_term, ssim_term
 from tacitflow.losses.smoothness import SmoothnessConfig
 from tacitflow.models.network import Flows
+from tacitflow.ops.image.area import area_resize
 from tacitflow.ops.image.warp import Padding, warp
 
 SMALLEST_SIDE = 3  # px; the window of SSIM and census
@@ -86,15 +87,15 @@ class Unflow:
             size = flow.shape[-2:]
             if not scale_weight or min(size) < SMALLEST_SIDE:
                 continue
-            target, mask = _resize(frame, size, "area"), _resize(scored, size, "nearest")
-            warped = warp(_resize(other, size, "area"), flow, config.warp_pad)
+            target, mask = area_resize(frame, size), _nearest(scored, size)
+            warped = warp(area_resize(other, size), flow, config.warp_pad)
             for name, (weight, term) in self.photometric.items():
-                more = {"known": _resize(known[:, :1], size, "nearest")} if name == "ncc" and known is not None else {}
+                more = {"known": _nearest(known[:, :1], size)} if name == "ncc" and known is not None else {}
                 terms[name] = terms[name] + scale_weight * weight * term(target, warped, mask, **more)
         terms |= config.differences(flows[0] / min(frame.shape[-2:]), frame, ids, known)
         planes, counts = config.planes(flows[0], scored, ids)
         return Verdict(terms | planes, visible, scored, counts)
 
 
-def _resize(image: Tensor, size: torch.Size, mode: str) -> Tensor:
-    return image if image.shape[-2:] == size else F.interpolate(image, size, mode=mode)
+def _nearest(image: Tensor, size: torch.Size) -> Tensor:
+    return image if image.shape[-2:] == size else F.interpolate(image, size)

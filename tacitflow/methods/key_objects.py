@@ -11,7 +11,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from tacitflow.augment.objects import DeviceCache, KeyObject, cut_out, cut_out_batch, paste_objects
+from tacitflow.augment.draws import Draw
+from tacitflow.augment.objects import DeviceCache, KeyObject, cut_out, cut_out_batch, paste_draw, paste_objects
 from tacitflow.augment.views import View
 from tacitflow.config.schema import MethodConfig, Need
 from tacitflow.datasets.loading.batches import Batch, Sample
@@ -57,6 +58,10 @@ class KeyObjects(Occluder):
     def debug_keys(self, frame_size: Size | None) -> dict[str, Any]:
         return {"cache_size": 1} if self.config.paste else {}
 
+    def draws(self, frame_size: Size) -> list[tuple[str, Draw]]:
+        pasted = paste_draw(self.config.cache_size, self.config.count, frame_size[1])
+        return [("objects", pasted), *self.appearance_draws("appearance", frame_size)]
+
     def load(self, sample: Sample) -> np.ndarray:
         """The mask of one of frame 1's objects, or an empty one."""
         masks = [mask for mask in sample.object_masks() if mask.mean() >= SMALLEST_OBJECT]
@@ -65,7 +70,7 @@ class KeyObjects(Occluder):
     def occlude(self, view: View, batch: Batch) -> View:
         if sample_by_sample(batch.first):
             return paste_objects(view, self.cache, self.count, batch.rngs("objects"))
-        return self._device_cache(batch).paste(view, self.config.count, batch.rngs("objects"))
+        return self._device_cache(batch).paste(view, self.config.count, batch.randomness("objects"))
 
     def _device_cache(self, batch: Batch) -> DeviceCache:
         if self.on_device is None:

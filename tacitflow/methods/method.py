@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tacitflow.augment.appearance import appearance_draw
+from tacitflow.augment.draws import Draw
 from tacitflow.augment.views import View
 from tacitflow.config.registry import METHODS
 from tacitflow.config.schema import MethodConfig, Need
@@ -95,6 +97,14 @@ class Method:
     def label_budget(self) -> LabelBudget | None:
         """Without one, every pair that the stage draws is labelled."""
         return None
+
+    def draws(self, frame_size: Size) -> list[tuple[str, Draw]]:
+        """What it will ask `batch.randomness` for, by purpose. The loader's workers draw that ahead of the step."""
+        return []
+
+    def appearance_draws(self, purpose: str, frame_size: Size) -> list[tuple[str, Draw]]:
+        """Those of `step.changed_appearance` and `step.view`."""
+        return [(purpose, appearance_draw(self.stage.data.at_cfg, frame_size))] if self.stage.data.run_at else []
 
     def load(self, sample: Sample) -> np.ndarray:
         """`channels` x H x W values on a sample's crop, for `batch.extras[name]`. It runs in the loader's workers."""

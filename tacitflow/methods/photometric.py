@@ -8,8 +8,10 @@ from typing import ClassVar
 import torch.nn.functional as F
 from torch import Tensor
 
+from tacitflow.augment.draws import Draw
 from tacitflow.config.schema import MethodConfig, Need
 from tacitflow.datasets.loading.batches import Batch
+from tacitflow.formats.frames import Size
 from tacitflow.losses.objective import Context
 from tacitflow.methods.method import Method, register_method
 from tacitflow.methods.step import Step, Terms
@@ -33,6 +35,9 @@ class Photometric(Method):
     @property
     def needs(self) -> set[Need]:
         return self.stage.loss.needs
+
+    def draws(self, frame_size: Size) -> list[tuple[str, Draw]]:
+        return self.appearance_draws("input", frame_size) if self.config.augment_input else []
 
     def prepare(self, step: Step) -> None:
         if self.config.split_noise:

@@ -2,6 +2,7 @@
 
 from typing import get_args
 
+from tacitflow.augment.draws import Draw
 from tacitflow.config.registry import METHODS
 from tacitflow.config.schema import Need
 from tacitflow.config.stages import Config
@@ -31,6 +32,9 @@ class StageMethods:
     @property
     def labellers(self) -> list[Method]:
         return [method for method in self.with_terms.values() if "labels" in method.needs]
+
+    def draws(self, frame_size: Size) -> list[tuple[str, Draw]]:
+        return list(dict.fromkeys(each for method in self.with_terms.values() for each in method.draws(frame_size)))
 
     def check(self, frame_size: Size) -> None:
         if len(self.labellers) > 1:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from tacitflow.augment.draws import Draw
 from tacitflow.augment.views import SMALLEST_VIEW, inner_view
 from tacitflow.config.schema import MethodConfig
 from tacitflow.config.section import Share
@@ -31,6 +32,9 @@ class SelfSupervision(Method):
     @property
     def active(self) -> bool:
         return self.config.weight > 0
+
+    def draws(self, frame_size: Size) -> list[tuple[str, Draw]]:
+        return self.appearance_draws("student", frame_size)
 
     def terms(self, step: Step) -> Terms:
         config = self.config

@@ -87,7 +87,7 @@ class Step:
         data = self.trainer.config.data
         if not data.run_at:
             return pair
-        return change_appearance(torch.stack(pair, dim=1), data.at_cfg, self.batch.rngs(purpose)).unbind(1)
+        return change_appearance(torch.stack(pair, dim=1), data.at_cfg, self.batch.randomness(purpose)).unbind(1)
 
     def view(self, flow: Tensor, visible: Tensor, purpose: str = "appearance") -> View:
         """The batch in a changed appearance, with a teacher's flow. Harder views are made from this one."""

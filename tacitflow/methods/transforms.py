@@ -9,8 +9,9 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 
-from tacitflow.augment.affine import AffineConfig, affine_view, can_fit
-from tacitflow.augment.views import SMALLEST_VIEW, View, crop_view
+from tacitflow.augment.affine import AffineConfig, affine_draw, affine_view, can_fit
+from tacitflow.augment.draws import Draw
+from tacitflow.augment.views import SMALLEST_VIEW, View, crop_draw, crop_view
 from tacitflow.config.schema import MethodConfig
 from tacitflow.config.section import Shape
 from tacitflow.datasets.loading.batches import Batch
@@ -62,6 +63,14 @@ class Transforms(Method):
     def may_call_teach(self) -> bool:
         return bool(self.config.weight and (self.config.appearance or self.config.crop))
 
+    def draws(self, frame_size: Size) -> list[tuple[str, Draw]]:
+        config, draws = self.config, self.appearance_draws("appearance", frame_size)
+        if config.appearance and config.affine:
+            draws.append(("affine", affine_draw(config.affine_ranges, frame_size)))
+        if config.crop and config.crop_size:
+            draws.append(("crop", crop_draw(frame_size, config.crop_size)))
+        return draws if self.may_call_teach else []
+
     def terms(self, step: Step) -> Terms:
         distance = partial(self_teaching_term, eps=self.config.eps, power=self.config.power)
         views = step.trainer.lessons(step.batch, step.flow, step.scored)  # those below, and a plug-in trainer's own
@@ -78,14 +87,14 @@ class Transforms(Method):
             return
         view = step.view(flow, visible)
         if config.appearance:
-            moved = affine_view(view, config.affine_ranges, batch.rngs("affine")) if config.affine else view
+            moved = affine_view(view, config.affine_ranges, batch.randomness("affine")) if config.affine else view
             if not config.mask_occluded:
                 moved = moved._replace(visible=torch.ones_like(visible))
             yield "affine" if config.affine else "appearance", moved
         for occluder in occluders:
             view = occluder.occlude(view, batch)
         if config.crop and config.crop_size:
-            yield "crop", crop_view(view, config.crop_size, batch.rngs("crop"))
+            yield "crop", crop_view(view, config.crop_size, batch.randomness("crop"))
         elif occluders:
             yield occluders[0].term, view
 

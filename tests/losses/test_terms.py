@@ -9,6 +9,7 @@ from tacitflow.losses.self_teaching import self_teaching_term
 from tacitflow.losses.smoothness import smoothness_term
 from tacitflow.losses.smurf import robust_census_term
 from tacitflow.models.network import Flows
+from tacitflow.ops.image.area import area_resize
 from tacitflow.ops.image.warp import pixel_grid, warp
 from tacitflow.ops.reference import reference_ops
 from tests.reference import BACKWARD, FORWARD, FRAME1, FRAME2, SEGMENTS
@@ -91,3 +92,11 @@ def test_a_sample_costs_the_same_in_any_batch():
     batch = [torch.cat(parts) for parts in zip(*samples, strict=True)]
     *alone, together = (loss(Flows([f], [b]), one, two).terms for f, b, one, two in [*samples, batch])
     torch.testing.assert_close(together, {name: torch.cat([terms[name] for terms in alone]) for name in together})
+
+
+@pytest.mark.parametrize("size", [(10, 15), (20, 30), (7, 11), (5, 8), (1, 1), (19, 30), (33, 41)])
+def test_area_resizing_is_torchs(size):
+    image, weights = torch.rand(2, 3, 20, 30, requires_grad=True), torch.rand(size)
+    ours, theirs = area_resize(image, size), torch.nn.functional.adaptive_avg_pool2d(image, size)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad((each * weights).sum(), image) for each in (ours, theirs)))

@@ -155,3 +155,12 @@ def test_a_part_of_the_gpu_script_is_stopped_at_its_limit_and_the_limits_stay_un
     assert gpu.run(gpu.Part("", 0, "-S -c __import__('time').sleep(60)"), [], 0.1)[:2] == (False, "stopped after 0 s")
     assert gpu.run(gpu.Part("", 0, "-S -c print('passed')"), [], 60) == (True, "passed", {})
     assert sum(part.seconds for part in gpu.PARTS) <= 580
+
+
+def test_the_loader_draws_ahead_all_that_a_recipes_step_asks_for(monkeypatch):
+    phase = plan_phases(config_of("unsamflow_kitti", 'model={"type": "tiny"}'))[-1]
+    batch = batch_for(phase, 2)
+    ahead = StageMethods(phase.config).draws(tuple(batch.first.shape[2:]))
+    batch = replace(batch, drawn={(purpose, draw): draw(batch.rngs(purpose)) for purpose, draw in ahead})
+    monkeypatch.setattr(Batch, "rngs", lambda _, purpose: pytest.fail(f"The step draws for {purpose}."))
+    count(lambda: stepping(phase)(batch), warm=True)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import DistributedSampler
 
 from tacitflow import storage
+from tacitflow.augment.draws import Draw, Drawn, Randomness
 from tacitflow.config.stages import Phase
 from tacitflow.datasets.loading.workers import load_ahead
 from tacitflow.datasets.pairs import Pair
@@ -48,6 +49,11 @@ class Batch:
     )  # N x C x H x W: what each method has loaded, by its name
     known: Tensor | None = None  # N x 2 x H x W: 0 at and beside pixels with no data, if the batch has any
     truth: Tensor | None = None  # N x 3 x H x W: the true flow, and where it is known; all 0 for a pair without one
+    drawn: Mapping[tuple[str, Draw], Drawn] = field(default_factory=dict)  # ahead of the step, by purpose
+
+    def randomness(self, purpose: str) -> Randomness:
+        """It gives the same values as `rngs`, but takes them from the loader's worker if that has drawn them."""
+        return lambda draw: self.drawn.get((purpose, draw)) or draw(self.rngs(purpose))
 
     def rngs(self, purpose: str) -> list[np.random.Generator]:
         """One generator a sample, the same whichever rank holds it."""
@@ -56,7 +62,11 @@ class Batch:
     def parts(self, count: int) -> list["Batch"]:
         size = len(self.slots) // count
         spans = (slice(place * size, (place + 1) * size) for place in range(count))
-        return [replace(self._with(itemgetter(span)), slots=self.slots[span]) for span in spans]
+        return [self._part(span) for span in spans]
+
+    def _part(self, span: slice) -> "Batch":
+        drawn = {key: each.rows(span) for key, each in self.drawn.items()}
+        return replace(self._with(itemgetter(span)), slots=self.slots[span], drawn=drawn)
 
     def to(self, device: torch.device) -> "Batch":
         return self._with(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
@@ -127,6 +137,7 @@ class Draws:
     needs: Set[str] = frozenset()
     loaders: Mapping[str, Loader] = field(default_factory=dict)
     places: Sequence[int] = ()  # if given, only these pairs are drawn
+    ahead: Sequence[tuple[str, Draw]] = ()  # the random values that the methods will ask for
 
     def only(self, places: Sequence[int]) -> "Draws":
         return replace(self, places=places, chunks=[range(at, at + 1) for at in places] if self.chunks else ())
@@ -230,7 +241,8 @@ class Draws:
         return Batch(seed=config.seed, step=steps[0], slots=slots, skipped=skipped, extras=extras, **tensors)
 
     def batch(self, positions: Sequence[int]) -> Batch:
-        return self.collate([self[position] for position in positions])
+        batch = self.collate([self[position] for position in positions])
+        return replace(batch, drawn={(purpose, draw): draw(batch.rngs(purpose)) for purpose, draw in self.ahead})
 
     def batches(self, steps: range, ranks: Ranks) -> Generator[Batch, None, None]:
         """This rank's slots of each step."""

@@ -97,9 +97,13 @@ def _offered(
     offers = offers.where(sound & (offers < sample(swap(bar), points + motions)), torch.inf).flatten(2)
 
     least = bar.flatten(2).scatter_reduce(2, cells, offers, "amin")
-    numbers = torch.arange(starts.shape[2], device=flows.device)[:, None].expand(-1, side * side).flatten()
+    # They are floats, since Apple's GPUs cannot reduce 64-bit integers before macOS 15.
+    numbers = (
+        torch.arange(starts.shape[2], device=flows.device).to(least.dtype)
+    numbers = numbers[:, None].expand(-1, side * side).flatten()
+    )
     winners = torch.where(offers == least.gather(2, cells), numbers, -1)
-    winner = torch.full_like(least, -1, dtype=torch.long).scatter_reduce(2, cells, winners, "amax")
+    winner = torch.full_like(least, -1).scatter_reduce(2, cells, winners, "amax").long()
     taken = motions[..., 0].gather(2, winner.clamp(min=0).expand(-1, 2, -1))
     return torch.where(winner < 0, flows.flatten(2), taken).view_as(flows)
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
@@ -24,7 +23,8 @@ class StencilSweeps(torch.autograd.Function):
         kept = len(omegas) + 2 if any(ctx.needs_input_grad) else 2  # without a gradient, two take turns
         padded = bias.new_zeros(kept, batch, 2, pixels + 2 * width)
         steps, around = padded[..., width:-width].unbind(), _around(padded, width).unbind()
-        terms = F.pad(bias[:, :, None], (0, 0, 8, 0))  # the bias comes last, so that one sum takes it in
+        # The bias comes last, so that one sum takes it in. On Apple's GPUs, padding so long a tensor loses data.
+        terms = bias[:, :, None].repeat(1, 1, 9, 1)
         products = terms[:, :, :8].view(stencil.shape)
         for sweep, omega in enumerate(omegas):
             torch.mul(stencil, around[(sweep + 1) % kept], out=products)

@@ -90,7 +90,8 @@ class Job:
         # Labels go by a pair's place, so they hold only for a set of that size.
         labels = self.folder.path(f"{LABELS}/step_{phase.steps.start:08d}_of_{len(each.pairs)}_pairs")
         methods = StageMethods(phase.config)
-        return Draws(each.pairs, phase, size, each.chunks, each.segments, labels, methods.needs, methods.loaders)
+        draws = Draws(each.pairs, phase, size, each.chunks, each.segments, labels, methods.needs, methods.loaders)
+        return replace(draws, ahead=methods.draws(size))
 
 
 def prepare_job(
