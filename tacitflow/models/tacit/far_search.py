@@ -98,10 +98,8 @@ def _offered(
 
     least = bar.flatten(2).scatter_reduce(2, cells, offers, "amin")
     # They are floats, since Apple's GPUs cannot reduce 64-bit integers before macOS 15.
-    numbers = (
-        torch.arange(starts.shape[2], device=flows.device).to(least.dtype)
+    numbers = torch.arange(starts.shape[2], device=flows.device).to(least.dtype)
     numbers = numbers[:, None].expand(-1, side * side).flatten()
-    )
     winners = torch.where(offers == least.gather(2, cells), numbers, -1)
     winner = torch.full_like(least, -1).scatter_reduce(2, cells, winners, "amax").long()
     taken = motions[..., 0].gather(2, winner.clamp(min=0).expand(-1, 2, -1))
