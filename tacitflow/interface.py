@@ -24,6 +24,7 @@ def fit(
     steps: int | None = None,
     *,
     model: Path | None = None,
+    labels: Path | None = None,
     out: Path = "results",
     run_dir: Path | None = None,
     seed: int | None = None,
@@ -32,10 +33,11 @@ def fit(
     quiet: bool = False,
     **flags: Any,
 ) -> FlowEstimator:
-    """Adapt a model to footage without labels, for 10 minutes unless told otherwise. Gives the best weights' estimator.
+    """Adapt a model to footage, for 10 minutes unless told otherwise. Gives the best weights' estimator.
 
     The footage is a path, several, or an array of T x H x W (x C). `flags` are those of the commands, such as
-    `channel=1`, and `settings` are config keys. The estimator's `run_folder` holds the weights and the report.
+    `channel=1`, and `settings` are config keys. `labels` is a CSV list of labelled pairs to learn from as well.
+    The estimator's `run_folder` holds the weights and the report.
     """
     from tacitflow.trainer.fitting import Fit, run_fit
     from tacitflow.trainer.jobs.request import Request
@@ -59,8 +61,9 @@ def fit(
         device=None if device is None else str(device),
         command=["tacitflow", "fit", *given],
     )
+    asked = Fit(given, reading, minutes, int(steps) if steps else None, labels=os.fspath(labels) if labels else None)
     with showing_log(not quiet), torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):
-        folder = run_fit(Fit(given, reading, minutes, int(steps) if steps else None), request, processes=1)
+        folder = run_fit(asked, request, processes=1)
         return load(folder, device=device)
 
 

@@ -4,17 +4,24 @@ import json
 import logging
 import math
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tacitflow import storage
-from tacitflow.cli.arguments import Parser, count, footage_flags, footage_from, model_from
+from tacitflow.cli.arguments import Parser, count, footage_flags, footage_from, model_from, planes_from
+from tacitflow.config.checking import check_section
+from tacitflow.config.registry import DATASETS
 from tacitflow.datasets.pairs import source_files
 from tacitflow.datasets.segments import SegmentSource
 from tacitflow.datasets.sets import PairSet
 from tacitflow.datasets.sources.catalog import find_sets
-from tacitflow.datasets.sources.footage import all_pairs
+from tacitflow.datasets.sources.clip_sets import all_pairs
+from tacitflow.datasets.sources.entries import Sets, named_apart
+from tacitflow.datasets.sources.keys import SET_NAMES
+from tacitflow.datasets.sources.pair_lists import check_flow_sizes, is_pair_list
 from tacitflow.datasets.sources.stray_flow import stray_flow_files
+from tacitflow.footage.planes import Planes
 from tacitflow.inference.estimator import Estimate
 from tacitflow.inference.evaluate import BASELINES, Scores, compare
 from tacitflow.inference.provenance import model_label
@@ -25,12 +32,14 @@ from tacitflow.utils.ranks import Ranks
 
 log = logging.getLogger(__name__)
 
+DATA = "a folder of data sets, any footage, a CSV list of labelled pairs, or the name of a set"
 JSON_SUFFIXES = {"model": "", "DIS": "_dis", "zero flow": "_zero"}
 
 
 def run(arguments: Sequence[str]) -> None:
     parser = Parser("evaluate", "Score a model beside DIS and zero flow, with ground truth or without.")
-    parser.add_argument("data", nargs="+", metavar="DATA", help="a data set, a folder of several, or any footage")
+    parser.add_argument("data", nargs="+", metavar="DATA", help=DATA)
+    parser.add_argument("--data", dest="root", default="data", metavar="ROOT", help="where sets are found by name")
     parser.add_model_flags()
     parser.add_argument(
         "--max-pairs", type=count, metavar="N", help="score at most so many pairs a set, spread over it"
@@ -44,18 +53,11 @@ def run(arguments: Sequence[str]) -> None:
     model = model_from(options)
     methods: dict[str, Estimate] = {"model": model, **BASELINES}
     label = model_label(options.model, model)
-    root, *others = options.data
-    sets = [] if others or storage.is_file(root) else [each.spread(options.max_pairs or 0) for each in find_sets(root)]
-    if sets and (flags := footage_flags(options)):
-        raise InputError(f"{flags[0]} is for footage, but {root} holds the data set {sets[0].name}.")
-    if not sets:
-        sets = [
-            all_pairs(footage_from(options.data, options), options.stride or 1, options.max_pairs, not options.json)
-        ]
+    sets = _find(options)
     if options.segments:
         sets = [replace(each, segments=SegmentSource(options.segments, each.roots)) for each in sets]
-    if not sets[0].labelled:
-        log.warning("%s", _without_truth(root, sets))
+    if unlabelled := [each for each in sets if not each.labelled]:
+        log.warning("%s", _without_truth(unlabelled[0].name if unlabelled != sets else options.data[0], unlabelled))
     results = {}
     for each in sets:
         with Meter(each.name, "pairs", len(each.pairs), shown=not options.json) as meter:
@@ -73,6 +75,41 @@ def run(arguments: Sequence[str]) -> None:
         print()
     else:
         print(f"model: {label}")
+
+
+def _find(options: Namespace) -> list[PairSet]:
+    """Lists and names are sets by themselves. The rest is one folder of data sets, or else footage."""
+    named = [each for each in options.data if is_pair_list(each) or _is_a_name(each)]
+    sets, rest = [], [each for each in options.data if each not in named]
+    if named:
+        keys = {"type": "sets", "root": options.root, "planes": planes_from(options).model_dump()}
+        config = check_section("data", keys | {"train": [{"sets": ["scenes"]}], "validation": _entries(named)}, "DATA")
+        sets = Sets(config).validation_sets(config.validation)
+    if absent := next((each for each in sets if not each.pairs), None):
+        raise InputError(f"Found no frames of {absent.name}: {absent.advice or 'it is empty'}; or change --data.")
+    if len(rest) == 1 and not storage.is_file(rest[0]) and (public := find_sets(rest[0])):
+        sets, rest = sets + public, []
+    for each in sets:
+        check_flow_sizes(each.pairs)
+    flags = [flag for flag in footage_flags(options) if not (named and flag[2:] in Planes.model_fields)]
+    if flags and not rest:
+        raise InputError(f"{flags[0]} is for footage, but {options.data[0]} holds the data set {sets[0].name}.")
+    sets = [each.spread(options.max_pairs or 0) for each in sets]
+    if rest:
+        sets.append(all_pairs(footage_from(rest, options), options.stride or 1, options.max_pairs, not options.json))
+    return named_apart(sets)
+
+
+def _is_a_name(word: str) -> bool:
+    """A file or folder of that name comes first."""
+    return word.startswith("{") or (word in (*SET_NAMES, *DATASETS.builders) and not storage.exists(word))
+
+
+def _entries(words: Sequence[str]) -> list[object]:
+    try:
+        return [json.loads(word) if word.startswith("{") else word for word in words]
+    except ValueError as error:
+        raise InputError(f"A set that is given as an object must be JSON: {error}.") from None
 
 
 def _without_truth(root: str, sets: Sequence[PairSet]) -> str:

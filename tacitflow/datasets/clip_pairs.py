@@ -2,13 +2,15 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tacitflow.datasets.preparation import Prepared, nearest
+from tacitflow.datasets.stretches import Stretch
 from tacitflow.datasets.windows import WHOLE, Window, busy_window
 from tacitflow.footage.clip import Clip
+from tacitflow.footage.intensity import Scale
 from tacitflow.footage.no_data import shrunk
 from tacitflow.footage.readers.images import Images
 from tacitflow.formats.frames import Size
@@ -23,8 +25,17 @@ class Chunk:
 
     clip: Clip
     places: tuple[int, ...]
+    own_scale: Scale | None = None  # in place of the clip's
 
-    def frames(self) -> dict[int, np.ndarray]:
+    @property
+    def scale(self) -> Scale:
+        return self.own_scale or self.clip.scale
+
+    def both(self, first: int, second: int) -> tuple[np.ndarray, np.ndarray]:
+        frames = self._frames()
+        return frames[first], frames[second]
+
+    def _frames(self) -> dict[int, np.ndarray]:
         if self not in _cache:
             _cache[self] = dict(zip(self.places, self.clip.read(self.places), strict=True))
             while len(_cache) > 1 and _cached_bytes() > CACHE_BYTES:
@@ -42,7 +53,7 @@ def _cached_bytes() -> int:
 
 @dataclass(frozen=True)
 class ClipPair:
-    chunk: Chunk
+    chunk: Chunk | Stretch
     first: int
     second: int
     window: Window = WHOLE  # the part of the frames that may be used
@@ -56,15 +67,22 @@ class ClipPair:
         return [clip.urls[self.first], clip.urls[self.second]] if isinstance(clip, Images) else clip.files
 
     def frames(self) -> tuple[np.ndarray, np.ndarray]:
-        first, second = map(self.chunk.clip.scale.apply, self._stored())
+        first, second = map(self.chunk.scale.apply, self._stored())
         return first, second
 
     def truth(self) -> None:
         return None
 
+    def earlier(self) -> "ClipPair | None":
+        """Of a pair of an archive, which lists none: the pair that ends where it begins."""
+        start = 2 * self.first - self.second
+        if not isinstance(self.chunk, Stretch) or start not in self.chunk.run:
+            return None
+        return ClipPair(replace(self.chunk, starts=range(start, start + 1)), start, self.first)
+
     def crops(self, size: Size, rng: np.random.Generator) -> Prepared:
         """Frames smaller than the crop are mirrored to fill it."""
-        stored, scale = self._stored(), self.chunk.clip.scale
+        stored, scale = self._stored(), self.chunk.scale
         shape = np.array(stored[0].shape[:2])
         shrink = max(min(rng.choice(SHRINKS), (shape / size).min()), 1)
         height, width = np.minimum(shrink * np.array(size), shape).astype(int).tolist()
@@ -83,8 +101,7 @@ class ClipPair:
         return Prepared([crop(frame) for frame in stored], rows, columns, stored[0].shape[:2])
 
     def _stored(self) -> tuple[np.ndarray, np.ndarray]:
-        frames = self.chunk.frames()
-        first, second = frames[self.first], frames[self.second]
+        first, second = self.chunk.both(self.first, self.second)
         self.chunk.clip.check_sizes(self.first, first, self.second, second)
         first, second = (self.chunk.clip.masked(self.first, frame, self.window) for frame in (first, second))
         return first, second

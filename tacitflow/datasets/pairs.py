@@ -2,14 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import cv2
 import numpy as np
 
+from tacitflow.footage.intensity import find_scale
+from tacitflow.footage.planes import Planes
+from tacitflow.footage.readers.images import Images
 from tacitflow.formats.flow_files import read_flow
 from tacitflow.formats.frames import read_frames, read_image, show_size
 from tacitflow.utils.errors import InputError
+
+TRUTHS_ASKED = 16
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,21 @@ class FilePair:
         return self.read_truth() if self.read_truth else None
 
 
+@dataclass(frozen=True, slots=True)
+class ListedPair(FilePair):
+    """A row of a user's list. Its frames are read as footage is, so they may be dim, float or of several channels."""
+
+    flow: str = ""
+    planes: Planes = Planes()  # noqa: RUF009 (it is frozen)
+
+    def frames(self) -> tuple[np.ndarray, np.ndarray]:
+        clip = Images("pair", self.files, self.planes)
+        first, second = clip.read([0, 1])
+        clip.check_sizes(0, first, 1, second)
+        scale = find_scale([first, second], self.first)
+        return scale.apply(first), scale.apply(second)
+
+
 @dataclass(frozen=True)
 class Joined(Sequence[Pair]):
     """Several sequences as one, without making the pairs of those that make them when asked."""
@@ -76,12 +96,37 @@ class Joined(Sequence[Pair]):
         raise IndexError(place)
 
 
+class Share(NamedTuple):
+    """How a part of a mix is drawn."""
+
+    weight: float
+    chunks: Sequence[range] = ()  # as in a set, within the part
+    labelled: bool = False  # whether every pair has ground truth
+
+
+@dataclass(frozen=True)
+class Mix(Joined):
+    """Parts that are each shuffled by themselves, and give their shares of the samples."""
+
+    shares: Sequence[Share]
+
+
 def listed(pairs: Sequence[Pair]) -> Iterator[Pair]:
     """Less those that are made when asked for, which may be endless."""
     if isinstance(pairs, Joined):
         yield from (pair for part in pairs.parts for pair in listed(part))
     elif isinstance(pairs, list | tuple):
         yield from pairs
+
+
+def count_truths(pairs: Sequence[Pair]) -> int:
+    """How many have ground truth. Of other pairs than files this is an estimate, for which a few are asked for it."""
+    if isinstance(pairs, Joined):
+        return sum(map(count_truths, pairs.parts))
+    if isinstance(pairs, list | tuple) and all(isinstance(pair, FilePair) for pair in pairs):
+        return sum(pair.read_truth is not None for pair in pairs)
+    asked = range(0, len(pairs), max(len(pairs) // TRUTHS_ASKED, 1))
+    return round(len(pairs) * sum(pairs[place].truth() is not None for place in asked) / max(len(asked), 1))
 
 
 def source_files(pairs: Sequence[Pair]) -> list[str]:

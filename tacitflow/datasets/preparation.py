@@ -8,7 +8,7 @@ import numpy as np
 from tacitflow.augment.views import random_window
 from tacitflow.config.augmentation import GeometryConfig
 from tacitflow.config.schema import DataConfig
-from tacitflow.datasets.pairs import Pair
+from tacitflow.datasets.pairs import ListedPair, Pair
 from tacitflow.datasets.shrinking import shrunk_window
 from tacitflow.footage.no_data import filled, has_data, is_whole, scorable
 from tacitflow.formats.frames import Size, resize_frame, show_size
@@ -82,8 +82,8 @@ def prepare_pair(
     """With `uncropped`, the frames keep a margin. A pair with a pseudo-`label` or ground truth is never swapped."""
     changes, labelled = config.data_aug, has_truth or label is not None
     crop = None if config.train_shape or changes.scale or uncropped else config.crop  # unless whole frames are needed
-    if crop and changes.shrinks:
-        prepared = _shrunk(pair, crop, changes.shrinks, rng, label)
+    if crop and (changes.shrinks or isinstance(pair, ListedPair)):  # a user's pairs may be smaller than the crop
+        prepared = _shrunk(pair, crop, changes.shrinks or (1,), rng, label)
     elif crop and isinstance(pair, SelfCropping) and not labelled:
         prepared = pair.crops(crop, rng)
     else:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from tacitflow.config.registry import DATASETS
 from tacitflow.config.schema import CLASSICAL, SAM, DataConfig
-from tacitflow.datasets.pairs import Pair, Root
+from tacitflow.datasets.pairs import FilePair, Pair, Root
 from tacitflow.datasets.segments import SegmentSource
 from tacitflow.footage.search.account import Account
 from tacitflow.segments.files import read_record
@@ -28,6 +28,11 @@ class PairSet:
     account: Account | None = None  # of how footage was paired
     references: Sequence[str] = ()  # if given, a teacher's flow file for each pair, which it is validated against
     folders: Sequence[str] = ()  # those that its pairs come from, to be named to the user
+
+    def scored(self) -> "PairSet":
+        """For validation: the files that have ground truth or, if none has, all of them."""
+        labelled = [pair for pair in self.pairs if isinstance(pair, FilePair) and pair.read_truth]
+        return replace(self, pairs=labelled, labelled=True) if labelled else self
 
     def spread(self, count: int) -> "PairSet":
         """At most `count` of the pairs, evenly spaced; 0 keeps all."""

@@ -1,6 +1,7 @@
 """Which steps from one frame to the next are motion, and which are repeats or cuts."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Literal, NamedTuple, TypeVar
 
 import cv2
@@ -66,7 +67,14 @@ def _correlation_peak(first: np.ndarray, second: np.ndarray) -> float:
     return float(correlation.max() / (one.size * one.std() * two.std() + 1e-12))
 
 
-def measure(first: np.ndarray | None, second: np.ndarray | None) -> Step:
+def measure_run(thumbnails: Sequence[np.ndarray | None]) -> list[Step]:
+    """Steps for `classify`. Aligning the frames takes most of the time, and is left out if none could be a cut."""
+    steps = [measure(*both, align=False) for both in pairwise(thumbnails)]
+    may_be_cut = any(SMALLEST_CUT < step.misfit < np.inf for step in steps)
+    return [measure(*both) for both in pairwise(thumbnails)] if may_be_cut else steps
+
+
+def measure(first: np.ndarray | None, second: np.ndarray | None, align: bool = True) -> Step:
     """From two RGB float thumbnails. A missing one, or a change of size, is a cut."""
     if first is None or second is None or first.shape != second.shape:
         return Step(np.inf, np.inf)
@@ -75,6 +83,8 @@ def measure(first: np.ndarray | None, second: np.ndarray | None) -> Step:
     change = float(cv2.resize(np.abs(first - second), (8, 8), interpolation=cv2.INTER_AREA).max())
     known = both[..., 0] if both.any() else ~both[..., 0]
     one, two = ((image - image.mean()) / (image[known].std() + 1e-6) for image in (first, second))
+    if not align:
+        return Step(change, float(np.abs(one - two)[known].mean()))
     flow = dis_flow(0.5 + one / 6, 0.5 + two / 6, cv2.DISOPTICAL_FLOW_PRESET_FAST)
     y, x = np.indices(one.shape, np.float32)
     warped = cv2.remap(two, x + flow[..., 0], y + flow[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)

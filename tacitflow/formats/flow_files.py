@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 FLOW_SUFFIXES = (".flo", ".pfm", ".npy", ".png")  # a .png beside another of its name is only a picture of it
 FLO_HEADER = struct.Struct("<fii")
+HEADER_BYTES = 64
 FLO_MAGIC = 202021.25
 FLO_UNKNOWN_ABOVE = 1e9
 KITTI_STEPS_PER_PIXEL = 64
@@ -35,6 +36,16 @@ def read_flow(url: str) -> np.ndarray:
         raise InputError(f"{url} is cut off or is not a {suffix} flow file.") from error
     flow[~(np.abs(flow) <= FLO_UNKNOWN_ABOVE).all(axis=-1)] = np.nan
     return flow
+
+
+def flow_size(url: str) -> tuple[int, int]:
+    """Its height and width: from its header, if that is in order."""
+    suffix, start = _suffix(url), storage.read(url, 0, HEADER_BYTES)
+    if suffix == ".flo" and len(start) >= FLO_HEADER.size and FLO_HEADER.unpack_from(start)[0] == FLO_MAGIC:
+        return FLO_HEADER.unpack_from(start)[:0:-1]
+    if suffix == ".png" and (header := read_header(start, url)).bits == 16 and not header.grey:
+        return header.size
+    return read_flow(url).shape[:2]
 
 
 def write_flow(url: str, flow: np.ndarray) -> None:

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 import shutil
+import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -209,11 +210,12 @@ def local_copy(url: str) -> str:
 @contextmanager
 def writing(url: str) -> Iterator[Path]:
     """A local draft, for a file too large to hold in memory. It takes its place once the block has ended well."""
-    local = is_local(url)
+    local, mark = is_local(url), f".part-{socket.gethostname()}-"
     with _open(url, "write") as (fs, path):
         if local:
             fs.makedirs(parent(path), exist_ok=True)
-        drafts = tempfile.TemporaryDirectory(prefix=".part", dir=parent(path) if local else None)
+            _remove_abandoned(parent(path), mark)
+        drafts = tempfile.TemporaryDirectory(prefix=f"{mark}{os.getpid()}-", dir=parent(path) if local else None)
     with drafts:
         draft = Path(drafts.name, name(path))
         try:
@@ -223,6 +225,16 @@ def writing(url: str) -> Iterator[Path]:
         except OSError as error:
             raise _explained(error, url if local else f"a draft of {url} in {draft.parent}", "write", None) from error
         move_in(draft, url)
+
+
+def _remove_abandoned(folder: str, mark: str) -> None:
+    """The drafts of this machine's processes that were killed. On Windows, signal 0 would not be a mere question."""
+    for drafts in hidden(folder, mark) if os.name == "posix" else ():
+        with suppress(ValueError, OverflowError, PermissionError):
+            try:
+                os.kill(int(name(drafts).removeprefix(mark).partition("-")[0]), 0)
+            except ProcessLookupError:
+                shutil.rmtree(drafts, ignore_errors=True)
 
 
 def move_in(draft: Path, url: str) -> None:

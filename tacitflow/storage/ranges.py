@@ -21,13 +21,18 @@ Key = tuple[str, int, int]  # a file's token, a start and an end
 
 
 class RangedFile:
-    """It holds no handle, so it can be sent to another process."""
+    """It holds no handle, so it can be sent to another process.
 
-    def __init__(self, url: str) -> None:
-        self.url = url
+    One whose `size` is known from a listing is among many that are each read once, so its long reads are not kept.
+    """
+
+    def __init__(self, url: str, size: int | None = None) -> None:
+        self.url, self._keeps = url, size is None
         self._token = uuid4().hex  # the file may have changed since another object read it
         self._on_store = storage.is_object_store(url)
-        if self._on_store:
+        if size is not None:
+            self.size = size
+        elif self._on_store:
             self.size = storage.size(url)
         else:
             with storage.reading(url) as file:
@@ -36,7 +41,7 @@ class RangedFile:
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
         if self._on_store:
-            opened = watched(_Ranges(self.url, self.size, self._token), self.url, lambda error: error)
+            opened = watched(_Ranges(self.url, self.size, self._token, self._keeps), self.url, lambda error: error)
         else:
             opened = storage.reading(self.url)
         with opened as file:
@@ -70,8 +75,8 @@ _kept = _Kept()
 class _Ranges:
     """Small reads go by blocks, and fetch ever further ahead while they follow each other."""
 
-    def __init__(self, url: str, size: int, token: str) -> None:
-        self._url, self._size, self._token = url, size, token
+    def __init__(self, url: str, size: int, token: str, keeps: bool) -> None:
+        self._url, self._size, self._token, self._keeps = url, size, token, keeps
         self._place, self._ahead, self._fetched_to = 0, 0, -1
 
     def tell(self) -> int:
@@ -95,7 +100,7 @@ class _Ranges:
         content = _kept.get((self._token, start, end))
         if content is None:
             content = read_cache.read(self._url, start, end)
-            if not read_cache.active:  # a run has its cache on the disk, which its workers share
+            if self._keeps and not read_cache.active:  # a run has its cache on the disk, which its workers share
                 _kept.put((self._token, start, end), content)
         return content
 

@@ -14,7 +14,7 @@ from tests.clips import clips_of, panning, write_frames, write_mp4, write_video
 
 
 def scanned(path, stride=1, max_pairs=None):
-    found = scan(clips_of(path), stride, max_pairs, shown=False)
+    found = scan(clips_of(path), range(stride, stride + 1), max_pairs, shown=False)
     return [start for shot in found.shots for start in shot.starts], found
 
 
@@ -137,7 +137,7 @@ def test_double_frames_are_all_kept_and_read_in_one_pass(tmp_path, monkeypatch):
     assert len(opened) == 2  # once for the intensity scale
     train, held = ({pair.first for pair in sets[0].pairs} for sets in (data.train, data.validation))
     assert (len(held), sorted([*train, *held])) == (4, list(range(0, 80, 2)))
-    sampled = scan(find_clips([str(path)], Planes(), Pairing(double_frame=True)), 1, 20, shown=False)
+    sampled = scan(find_clips([str(path)], Planes(), Pairing(double_frame=True)), range(1, 2), 20, shown=False)
     assert 10 < sampled.pairs < 30
     assert all(start % 2 == 0 for shot in sampled.shots for start in shot.starts)
 

@@ -1,5 +1,6 @@
 from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 
@@ -68,3 +69,19 @@ def test_uneven_times_are_not_taken_for_rounding(steps, tick):
     stamps = np.cumsum([0, *steps])
     timing = find_timing(stamps, tick, [len(steps) / (int(stamps[-1]) * tick)])
     assert timing.seconds == pytest.approx(stamps * float(tick))
+
+
+@pytest.mark.parametrize(
+    ("stored", "tag", "true"),
+    [(30, "240.000000", 240), (30, "0.5", 0.5), (240, "240", 240), (15, "30.000000", 15), (30, "fast", 30)],
+)
+def test_androids_slow_motion_and_time_lapse_have_their_rate_of_capture(tmp_path, stored, tag, true):
+    plain, path = write_mp4(tmp_path / "plain.mp4", FRAMES, rate=stored), tmp_path / "phone.mp4"
+    with av.open(str(plain)) as source, av.open(str(path), "w", options={"movflags": "use_metadata_tags"}) as target:
+        target.metadata["com.android.capture.fps"] = tag
+        stream = target.add_stream_from_template(source.streams.video[0])
+        for packet in filter(lambda packet: packet.size, source.demux()):
+            packet.stream = stream
+            target.mux(packet)
+    (clip,) = clips_of(path)
+    assert (clip.calibration.interval, clip.rate, clip.moment(29)) == (pytest.approx(1 / true), stored, 29)

@@ -8,7 +8,7 @@ from tacitflow import storage
 from tacitflow.datasets.overlap import shared_frames
 from tacitflow.datasets.sets import get_dataset
 from tests.footage.test_stores import traffic  # noqa: F401 (a fixture)
-from tests.support import TINY_CONFIG, config_of
+from tests.support import TINY_CONFIG, config_of, options, write_drive
 
 
 def test_what_another_process_writes_after_a_listing_is_seen(bucket):
@@ -34,3 +34,17 @@ def test_frames_of_one_size_cost_no_request_each(bucket, s3_server, traffic):  #
     data = get_dataset(config_of(TINY_CONFIG, *sets).data)
     assert shared_frames(data.train, data.validation[0]) == (1, 40)
     assert traffic.requests < 30
+
+
+def test_a_resume_reads_a_frame_that_was_repaired(tiny, bucket, s3_server, tmp_path):
+    frame = write_drive(tmp_path / "data", count=2)[1]
+    s3_server.put(str(tmp_path / "data"), f"{bucket}/data", recursive=True)
+    write_drive(tmp_path / "more", count=2, drive=1)
+    s3_server.put(f"{tmp_path}/more/", f"{bucket}/data", recursive=True)
+    url = f"{bucket}/{frame.relative_to(tmp_path)}"
+    storage.write(url, frame.read_bytes()[:200])
+    run = *options('data.train=[{"sets": ["kitti_raw"]}]'), "--data", f"{bucket}/data", "--run-dir", "run"
+    assert "were unreadable" in tiny(*run).refusal()
+    storage.write(url, frame.read_bytes())
+    resumed = tiny(*run)
+    assert (resumed.code, "Skipped a pair" in resumed.err) == (0, False)

@@ -1,4 +1,7 @@
 import os
+import socket
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -72,3 +75,13 @@ def test_a_full_disk_under_a_draft_is_one_sentence(tmp_path):
     with pytest.raises(InputError, match=sentence), storage.writing(str(tmp_path / "file")):
         raise OSError(28, "No space left on device")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_the_draft_of_a_killed_process_is_removed_and_a_living_ones_is_not(tmp_path):
+    with subprocess.Popen([sys.executable, "-S", "-c", ""]) as ended:
+        (tmp_path / f".part-{socket.gethostname()}-{ended.pid}-abc").mkdir()
+    with storage.writing(str(tmp_path / "file")) as outer:
+        with storage.writing(str(tmp_path / "file")) as inner:
+            inner.write_bytes(b"early")
+        outer.write_bytes(b"late")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"late"]

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Generator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property
+from itertools import islice
 from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -13,7 +14,9 @@ from torch.utils.data import DistributedSampler
 
 from tacitflow import storage
 from tacitflow.augment.draws import Draw, Drawn, Randomness
+from tacitflow.config.schema import Need
 from tacitflow.config.stages import Phase
+from tacitflow.datasets.loading.order import Order, parts_of
 from tacitflow.datasets.loading.workers import load_ahead
 from tacitflow.datasets.pairs import Pair
 from tacitflow.datasets.preparation import Prepared, prepare_pair
@@ -25,8 +28,6 @@ from tacitflow.utils.randomness import keyed_rng
 from tacitflow.utils.ranks import Ranks
 
 MAX_TRIES = 20  # pairs tried for one slot before the data counts as unreadable
-OPEN_CHUNKS = 8  # that samples are drawn from in turn
-CHUNK_DRAWS = 16  # from each, before another takes its place
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Batch:
     seed: int
     step: int
     slots: Sequence[int]  # each sample's place in the global batch
-    skipped: Sequence[str] = ()  # why pairs were passed over
+    skipped: Sequence[str] = ()  # why pairs were passed over: "cut", "repeat", or what made one unreadable
     # These are there if the stage needs them.
     segments: Tensor | None = None  # N x 2 x H x W ids, of frame 1 and frame 2
     uncropped: Tensor | None = None  # as in a loss's context
@@ -116,17 +117,9 @@ class _Draw(NamedTuple):
     skipped: list[str]
 
 
-@lru_cache(maxsize=2)
-def _shuffle(seed: int, first_step: int, lap: int, length: int) -> np.ndarray:
-    return keyed_rng(seed, "order", first_step, lap).permutation(length)
-
-
 @dataclass(frozen=True)
 class Draws:
-    """The endless stream of a train set's samples, by position: step x batch size + slot.
-
-    It goes through the set again and again, each time in a new order, so a set may be smaller than a batch.
-    """
+    """The endless stream of a train set's samples, by position: step x batch size + slot."""
 
     pairs: Sequence[Pair]
     phase: Phase
@@ -134,52 +127,49 @@ class Draws:
     chunks: Sequence[range] = ()
     segments: SegmentSource = SegmentSource(None)  # noqa: RUF009 (it is frozen)
     labels: str = ""  # their folder
-    needs: Set[str] = frozenset()
+    needs: Set[Need] = frozenset()
     loaders: Mapping[str, Loader] = field(default_factory=dict)
     places: Sequence[int] = ()  # if given, only these pairs are drawn
     ahead: Sequence[tuple[str, Draw]] = ()  # the random values that the methods will ask for
 
     def only(self, places: Sequence[int]) -> "Draws":
-        return replace(self, places=places, chunks=[range(at, at + 1) for at in places] if self.chunks else ())
+        return replace(self, places=places)
 
-    def _any_of(self) -> Sequence[int]:
-        return self.places or range(len(self.pairs))
+    @cached_property
+    def _order(self) -> Order:
+        config, parts = self.phase.config, parts_of(self.pairs, self.chunks)
+        if self.places:  # pairs with ground truth need no pseudo-labels
+            parts = [part if part.labelled and "truth" in self.needs else part.only(self.places) for part in parts]
+        return Order(
+            [part for part in parts if part.places], config.seed, self.phase.set_steps.start, config.train.batch_size
+        )
 
     def label_url(self, index: int) -> str:
         return storage.join(self.labels, f"{index:08d}.png")
 
+    def _rng(self, position: int) -> np.random.Generator:
+        config = self.phase.config
+        return keyed_rng(config.seed, "geometry", *divmod(position, config.train.batch_size))
+
     def index(self, position: int) -> int:
-        """A seek in a video is slow, so a few chunks of pairs at a time each give many samples."""
-        config, start = self.phase.config, self.phase.set_steps.start
-
-        def shuffled(turn: int, length: int) -> int:
-            return int(_shuffle(config.seed, start, turn // length, length)[turn % length])
-
-        count = position - start * config.train.batch_size
-        if not self.chunks:
-            return self._any_of()[shuffled(count, len(self._any_of()))]
-        draws, lane = divmod(count, OPEN_CHUNKS)
-        turn = (draws + lane * CHUNK_DRAWS // OPEN_CHUNKS) // CHUNK_DRAWS  # staggered, so that one changes at a time
-        chunk = self.chunks[shuffled(turn * OPEN_CHUNKS + lane, len(self.chunks))]
-        return chunk[keyed_rng(config.seed, "burst", position).integers(len(chunk))]  # released runs use this key
+        """The place of the pair that is tried first."""
+        return next(self._order.candidates(position, self._rng(position), []), 0)
 
     def __getitem__(self, position: int) -> _Draw:
-        config, index = self.phase.config, self.index(position)
-        rng = keyed_rng(config.seed, "geometry", *divmod(position, config.train.batch_size))
+        rng = self._rng(position)
         skipped: list[str] = []
-        while len(skipped) < MAX_TRIES:
+        for index in islice(self._order.candidates(position, rng, skipped), MAX_TRIES):
             try:
                 return _Draw(position, *self._read(index, rng), skipped)
             except InputError as error:
                 skipped.append(str(error))
-                index = self._any_of()[int(rng.integers(len(self._any_of())))]
         empty = {name: torch.zeros(each.channels, *self.size, device="cpu") for name, each in self.loaders.items()}
         return _Draw(position, self._blank(), empty, skipped)
 
     def _read(self, index: int, rng: np.random.Generator) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         pair, needs = self.pairs[index], self.needs
-        label = self._label(index) if "labels" in needs else None
         truth = pair.truth() if "truth" in needs else None
+        label = self._label(index) if "labels" in needs and truth is None else None
         prepared = prepare_pair(pair, self.phase.config.data, rng, "uncropped" in needs, label, truth is not None)
         first, second = prepared.crops
         if first.shape[:2] != self.size:
@@ -194,7 +184,7 @@ class Draws:
             arrays["box"] = np.array(
                 [prepared.window[1].start, prepared.window[0].start, *arrays["uncropped"].shape[:1:-1]]
             )
-        if prepared.label is not None:
+        if "labels" in needs:
             arrays["labels"] = self._planes(prepared.label)
         if "truth" in needs:
             flow = prepared.carry_flow(truth.flow, f"The ground truth of {pair}") if truth else None
@@ -249,7 +239,7 @@ class Draws:
         train = self.phase.config.train
         slots = list(DistributedSampler(range(train.batch_size), ranks.data_count, ranks.data_rank, shuffle=False))  # type: ignore[arg-type,var-annotated]
         positions = ([step * train.batch_size + slot for slot in slots] for step in steps)
-        return load_ahead(self.batch, positions, train.workers_of(ranks), pin_for=ranks.device)
+        return load_ahead(self.batch, positions, self._order.workers(train.workers_of(ranks)), pin_for=ranks.device)
 
 
 def _tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:

@@ -1,17 +1,12 @@
-"""The built-in sets by name, and the `data.type`s that arrange them into a run."""
-
-from collections.abc import Sequence
-from typing import get_args
+"""The built-in sets by name."""
 
 from tacitflow import storage
-from tacitflow.config.registry import DATASETS
-from tacitflow.config.schema import DataConfig
-from tacitflow.datasets.pairs import FilePair, Joined, Root
-from tacitflow.datasets.sets import Benchmark, Data, PairSet
+from tacitflow.datasets.pairs import FilePair, Root
+from tacitflow.datasets.sets import Benchmark, PairSet
 from tacitflow.datasets.sources import kitti, sintel
 from tacitflow.datasets.sources.chairs import SPLIT_FILES, chairs_pairs
 from tacitflow.datasets.sources.copies import merged
-from tacitflow.datasets.sources.keys import KittiConfig, SetName, SetsConfig, SintelConfig, TrainSetConfig
+from tacitflow.datasets.sources.keys import SetKeys, SetName
 from tacitflow.datasets.sources.layouts import ROOT_KEYS, Finder, Layout, is_placeholder, split_folder
 from tacitflow.datasets.sources.middlebury import middlebury_pairs
 from tacitflow.datasets.sources.numbered import clip_pairs
@@ -51,70 +46,27 @@ BENCHMARKS: dict[str, Benchmark] = {"kitti2015": "kitti2015", "kitti2012": "kitt
 NO_SPLIT = f"there is no split file {SPLIT_FILES[0]}, so the training and validation pairs are the same"
 
 
-@DATASETS.register("sets", SetsConfig)
-def named_sets(config: SetsConfig) -> Data:
-    catalog = _Catalog(config)
-    train = [catalog.train_set(entry.sets) if entry.epochs else PairSet("skipped", []) for entry in config.train]
-    return Data(train, [catalog.validation_set(name) for name in config.validation])
-
-
-@DATASETS.register("KITTI_Raw+MV_2stage", KittiConfig)
-def kitti_recipe(config: KittiConfig) -> Data:
-    return _recipe(config, [("kitti_raw",), ("kitti_multiview",)], ("kitti2015", "kitti2012"))
-
-
-@DATASETS.register("Sintel_Raw+ft_2stage", SintelConfig)
-def sintel_recipe(config: SintelConfig) -> Data:
-    return _recipe(config, [("sintel_raw",), ("sintel_clean", "sintel_final")], ("sintel_clean", "sintel_final"))
-
-
-def _recipe(config: DataConfig, train: list[tuple[SetName, ...]], validation: tuple[SetName, ...]) -> Data:
-    counts = config.epoch_counts()
-    entries = tuple(TrainSetConfig(sets=sets, epochs=n) for sets, n in zip(train, counts.values(), strict=True))
-    shared = {key: value for key, value in config if key not in counts}
-    return named_sets(SetsConfig(**shared, train=entries, validation=validation))
-
-
-def _catalog_of(root: str, drives: kitti.Drives) -> "_Catalog":
-    return _Catalog(SetsConfig(type="sets", root=root, raw_drives=drives, train=(TrainSetConfig(sets=("scenes",)),)))
-
-
 def every_set(root: str) -> list[PairSet]:
     """All under a folder that a config could train or validate on."""
-    catalog, names = _catalog_of(root, "all"), [name for name in get_args(SetName) if name != "scenes"]
-    sets = [each for name in names for each in (catalog.train_set([name]), catalog.validation_set(name))]
+    catalog = Catalog(SetKeys(type="sets", root=root, raw_drives="all"))
+    sets = [catalog.named(name, training) for name in LAYOUTS for training in (True, False)]
     return [each for each in sets if each.pairs]
 
 
 def find_sets(root: str) -> list[PairSet]:
     """The sets under a folder that have ground truth; failing that, those without."""
-    catalog = _catalog_of(root, "no_leak")
-    sets = [catalog.validation_set(name) for name in get_args(SetName) if name != "scenes"]
+    catalog = Catalog(SetKeys(type="sets", root=root))
+    sets = [catalog.named(name, training=False) for name in LAYOUTS]
     return [each for each in sets if each.labelled] or [each for each in sets if each.pairs]
 
 
-class _Catalog:
-    def __init__(self, config: SetsConfig) -> None:
+class Catalog:
+    def __init__(self, config: SetKeys) -> None:
         self.config = config
         self.finder = Finder(config.root)
         self.given = {layout: getattr(config, f"root_{key}") for layout, key in ROOT_KEYS.items()}
 
-    def train_set(self, names: Sequence[SetName]) -> PairSet:
-        parts = [self._named(name, training=True) for name in names]
-        notes = [f"{part.name} {len(part.pairs):,}" for part in parts if len(parts) > 1 and part.pairs]
-        return PairSet(
-            "+".join(names),
-            Joined([part.pairs for part in parts]),
-            note=", ".join(notes + [part.note for part in parts if part.note]),
-            advice=" or ".join(dict.fromkeys(part.advice for part in parts if part.advice)),
-            roots=[root for part in parts for root in part.roots],
-            folders=list(dict.fromkeys(folder for part in parts for folder in part.folders)),
-        )
-
-    def validation_set(self, name: SetName) -> PairSet:
-        return self._named(name, training=False)
-
-    def _named(self, name: SetName, training: bool) -> PairSet:
+    def named(self, name: SetName, training: bool) -> PairSet:
         scenes = self.config.scenes
         if name == "scenes":
             purpose, count = ("train", scenes.train_count) if training else ("validation", scenes.val_count)

@@ -1,86 +1,72 @@
-"""The data type `footage`: a user's clips, split into a part to train on and a part that is held back."""
+"""The data type `footage`: a user's clips, perhaps with generated scenes and a few labelled pairs among them."""
 
-import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import accumulate, pairwise
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
+from tacitflow import storage
 from tacitflow.config.registry import DATASETS
-from tacitflow.config.schema import DataConfig
 from tacitflow.datasets.clip_pairs import ClipPair
-from tacitflow.datasets.pairs import Joined, Pair
+from tacitflow.datasets.pairs import FilePair, Joined, listed
 from tacitflow.datasets.sets import Data, PairSet
-from tacitflow.datasets.sources.held_back import SMALLEST_SIDE, chunks_of, hold_back
-from tacitflow.datasets.sources.scan import Scan, scan
-from tacitflow.datasets.synthetic.scenes import Scenes, ScenesConfig
-from tacitflow.datasets.windows import WHOLE
-from tacitflow.footage.planes import Planes
-from tacitflow.footage.search.account import Account
-from tacitflow.footage.search.finding import Footage, find_footage
-from tacitflow.footage.search.mask_files import with_masks
-from tacitflow.footage.search.pairing import Pairing
-from tacitflow.formats.frames import show_size
+from tacitflow.datasets.sources.clip_sets import training_footage
+from tacitflow.datasets.sources.entries import Sets, mixed
+from tacitflow.datasets.sources.keys import SetKeys
+from tacitflow.datasets.sources.pair_lists import read_pair_list
+from tacitflow.datasets.synthetic.scenes import Scenes
 from tacitflow.utils.errors import InputError
 
-log = logging.getLogger(__name__)
-
-Stride = Annotated[int, Field(ge=1, le=1000)]
+HELD_LABELS = 5  # one in so many labelled pairs is kept for validation
 
 
-class FootageConfig(DataConfig):
+class FootageConfig(SetKeys):
     footage: Annotated[tuple[str, ...], Field(min_length=1)]
-    planes: Planes = Planes()
-    pairing: Pairing = Pairing()
-    mask: str | None = None
-    stride: Stride = 1
-    max_pairs: PositiveInt = 2000
-    max_pixels: Annotated[int, Field(ge=64 * 64)] | None = None
-    strips: bool = True
-    scenes: ScenesConfig = ScenesConfig()
     scenes_share: Annotated[float, Field(ge=0, le=0.99)] = 0.0
+    labels: str | None = None
+    labels_share: Annotated[float, Field(gt=0, le=0.99)] = 0.5
+
+    def absolute_paths(self) -> dict[str, Any]:
+        paths = super().absolute_paths() | {"footage": list(map(storage.absolute, self.footage))}
+        return paths | ({"labels": storage.absolute(self.labels)} if self.labels else {})
 
 
 @DATASETS.register("footage", FootageConfig)
 @lru_cache(maxsize=1)  # `fit` asks again for its report
 def footage_data(config: FootageConfig) -> Data:
-    footage = find_footage(config.footage, config.planes, config.pairing, config.stride, check=False, mask=config.mask)
-    found = scan(with_masks(footage.clips, config.mask, config.pairing.join), config.stride, config.max_pairs)
-    if small := next((shot for shot in found.shots if min(shot.size) < SMALLEST_SIDE), None):
-        raise InputError(f"{small.clip.url} is {show_size(small.size)}; training needs {SMALLEST_SIDE} px a side.")
-    for why in found.unreadable[:3]:
-        log.warning("Left a frame out: %s", why)
-    groups, validation = hold_back(found, config.stride, config.strips, config.max_pixels)
-    return Data([replace(_train_set(groups, found, config), account=_account(footage, found))], [validation])
+    validation = Sets(config).validation_sets(config.validation)
+    train, held = training_footage(config.footage, config, holds_back=not validation)
+    train = _with_scenes(train, config)
+    if config.labels:
+        train, scored = _with_labels(train, config.labels, config, holds_back=not validation)
+        validation = validation or [scored]
+    return Data([train], [*validation, held] if held else validation)
 
 
-def all_pairs(footage: Footage, stride: int, max_pairs: int | None, shown: bool) -> PairSet:
-    """The usable pairs of some footage, whole."""
-    found = scan(footage.clips, stride, max_pairs, shown)
-    _account(footage, found).say()
-    for why in found.unreadable:
-        log.warning("Left a frame out: %s", why)
-    pairs = [pair for shot in found.shots for group in chunks_of(shot, stride, WHOLE, 16) for pair in group]
-    return PairSet("frames", pairs, note=found.note()).spread(max_pairs or 0)
+def _with_scenes(footage: PairSet, config: FootageConfig) -> PairSet:
+    share, scenes = config.scenes_share, Scenes(config.scenes, "train", config.scenes.train_count)
+    if not share:
+        slow = any(isinstance(pair, ClipPair) and pair.chunk.clip.seeks_slowly for pair in listed(footage.pairs))
+        return footage if slow else replace(footage, chunks=())
+    if not footage.chunks:
+        return mixed([(footage, 1 - share), (PairSet("scenes", scenes, labelled=True), share)])
+    # As stored runs draw them: all the scenes are one chunk, which is listed often enough to make up their share.
+    count, chunks = len(footage.pairs), list(footage.chunks) * -(-10 // len(footage.chunks))
+    chunks += [range(count, count + len(scenes))] * max(round(len(chunks) * share / (1 - share)), 1)
+    note = ", ".join(filter(None, [f"footage {count:,}", footage.note]))
+    return replace(footage, name="footage+scenes", pairs=Joined([footage.pairs, scenes]), note=note, chunks=chunks)
 
 
-def _account(footage: Footage, found: Scan) -> Account:
-    return footage.account._replace(doubts=[*footage.account.doubts, *found.doubts.values()])
-
-
-def _train_set(groups: list[list[ClipPair]], found: Scan, config: FootageConfig) -> PairSet:
-    pairs: Sequence[Pair] = [pair for group in groups for pair in group]
-    chunks = [range(*ends) for ends in pairwise(accumulate(map(len, groups), initial=0))]
-    if not config.scenes_share:
-        slow = any(shot.clip.seeks_slowly for shot in found.shots)
-        return PairSet("footage", pairs, note=found.note(), chunks=chunks if slow else ())
-    # All the scenes are one chunk, which is listed often enough to make up their share.
-    scenes = Scenes(config.scenes, "train", config.scenes.train_count)
-    chunks *= -(-10 // len(chunks))
-    times = max(round(len(chunks) * config.scenes_share / (1 - config.scenes_share)), 1)
-    chunks += [range(len(pairs), len(pairs) + len(scenes))] * times
-    note = ", ".join(filter(None, [f"footage {len(pairs):,}", found.note()]))
-    return PairSet("footage+scenes", Joined([pairs, scenes]), note=note, chunks=chunks)
+def _with_labels(footage: PairSet, url: str, config: FootageConfig, holds_back: bool) -> tuple[PairSet, PairSet]:
+    """The train set, and the labelled pairs to validate on. Too few to spare any are both."""
+    everything = read_pair_list(url, config.planes)
+    if not (labelled := everything.scored()).labelled:
+        raise InputError(f"{url} names no flow file, so it gives no labels.")
+    held = list(labelled.pairs[HELD_LABELS - 1 :: HELD_LABELS]) if holds_back else []
+    unlabelled = [pair for pair in everything.pairs if isinstance(pair, FilePair) and not pair.read_truth]
+    if unlabelled:
+        footage = mixed([(footage, None), (replace(everything, name="unlabelled", pairs=unlabelled), None)])
+    spared, share = set(held), config.labels_share
+    trained = replace(labelled, pairs=[pair for pair in labelled.pairs if pair not in spared])
+    return mixed([(footage, 1 - share), (trained, share)]), replace(labelled, pairs=held or labelled.pairs)

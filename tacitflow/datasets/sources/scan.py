@@ -7,8 +7,9 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
+from tacitflow.datasets.clip_pairs import ClipPair
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.continuity import classify, glimpses, measure_glimpses, pairing_warning
+from tacitflow.footage.continuity import AROUND, classify, glimpses, measure_glimpses, pairing_warning
 from tacitflow.footage.no_data import has_data
 from tacitflow.formats.frames import Size
 from tacitflow.utils.console import Meter
@@ -23,6 +24,7 @@ class Shot:
 
     clip: Clip
     starts: list[int]
+    stride: int
     size: Size
     cover: np.ndarray | None = None  # a thumbnail of where any of its stretch has data, unless that is everywhere
 
@@ -46,38 +48,52 @@ class Scan:
         return ", ".join(notes + [f"from {self.sampled:.0%} of the footage"] * (self.sampled < 1))
 
 
-def scan(clips: Sequence[Clip], stride: int, max_pairs: int | None, shown: bool = True) -> Scan:
+def scan(clips: Sequence[Clip], strides: range, max_pairs: int | None, shown: bool = True) -> Scan:
     """Decode the clips once or, if they hold more than `max_pairs`, stretches spread evenly over them."""
+    stride = strides[0]
     # Double frames are read in one pass too, since seeking for each pair would be slow.
     runs = [(clip, run) for clip in clips for run in ([range(len(clip))] if clip.double_frames else clip.runs)]
     stretches = [(clip, run) for clip, run in runs if len(run) > stride]
     if not stretches:
         raise InputError(f"A stride of {stride} needs {stride + 1} frames in a row, and no clip has them.")
-    found, total = Scan(), _pair_count(stretches, stride)
+    found, total = Scan(), _pair_count(stretches, strides)
     if max_pairs and total > max_pairs:
-        pieces = [(clip, piece) for clip, run in stretches for piece in _pieces(clip, run, stride)]
+        pieces = [(clip, piece) for clip, run in stretches for piece in _pieces(clip, run, strides)]
         count = max(len(pieces) * max_pairs // total, 1)
         stretches = [pieces[(2 * place + 1) * len(pieces) // (2 * count)] for place in range(count)]
-        found.sampled = _pair_count(stretches, stride) / total
+        found.sampled = _pair_count(stretches, strides) / total
     with Meter("reading the footage", "frames", sum(len(run) for _, run in stretches), shown=shown) as meter:
         for clip, run in stretches:
-            _look_at(clip, run, stride, found, meter)
+            _look_at(clip, run, strides, found, meter)
     if not found.shots:
         why = found.unreadable[0] if found.unreadable else f"nothing moves in it ({found.note()})."
         raise InputError(f"No pair of {clips[0].url} is of use: {why}")
     return found
 
 
-def _pair_count(stretches: Sequence[tuple[Clip, range]], stride: int) -> int:
-    return sum(len(run) // 2 if clip.double_frames else len(run) - stride for clip, run in stretches)
+def doubt_about(pair: ClipPair) -> str | None:
+    """Whether the frames around a pair look like double frames, or like channels in turn."""
+    clip, scale = pair.chunk.clip, pair.chunk.scale
+    run = next(run for run in clip.runs if pair.first in run)
+    places = run[max(run.index(pair.first) - AROUND, 0) // 2 * 2 :][: 2 * AROUND + 1]
+    seen = [
+        [] if isinstance(frame, InputError) else list(map(scale.apply, glimpses(clip.masked(place, frame))))
+        for place, frame in zip(places, clip.tolerant(places), strict=True)
+    ]
+    steps = [measure_glimpses(*both) for both in pairwise(seen)]
+    return None if clip.double_frames else pairing_warning(clip, places.start, steps)
 
 
-def _pieces(clip: Clip, run: range, stride: int) -> Iterator[range]:
-    overlap = 0 if clip.double_frames else stride
-    return (run[at : at + STRETCH + overlap] for at in range(0, len(run) - stride, STRETCH))
+def _pair_count(stretches: Sequence[tuple[Clip, range]], strides: range) -> int:
+    return sum(len(run) // 2 if clip.double_frames else len(run[n:]) for clip, run in stretches for n in strides)
 
 
-def _look_at(clip: Clip, run: range, stride: int, found: Scan, meter: Meter) -> None:
+def _pieces(clip: Clip, run: range, strides: range) -> Iterator[range]:
+    overlap = 0 if clip.double_frames else strides[-1]
+    return (run[at : at + STRETCH + overlap] for at in range(0, len(run) - strides[0], STRETCH))
+
+
+def _look_at(clip: Clip, run: range, strides: range, found: Scan, meter: Meter) -> None:
     sizes: dict[int, Size] = {}
     covers: dict[Size, np.ndarray] = {}
 
@@ -114,8 +130,8 @@ def _look_at(clip: Clip, run: range, stride: int, found: Scan, meter: Meter) -> 
     found.left_out.update(kind for place, kind in kinds.items() if place in sizes and place + 1 in sizes)
     for (is_cut, _), group in groupby(kinds, key=lambda place: (kinds[place] == "cut", sizes.get(place))):
         places = list(group)
-        starts = places[: max(len(places) - stride + 1, 0)]
-        moving = [at for at in starts if any(kinds[at + step] == "motion" for step in range(stride))]
-        if moving and not is_cut:
-            cover = covers[size := sizes[moving[0]]]
-            found.shots.append(Shot(clip, moving, size, None if cover.all() else cover))
+        for stride in () if is_cut else strides:
+            starts = places[: max(len(places) - stride + 1, 0)]
+            if moving := [at for at in starts if any(kinds[at + step] == "motion" for step in range(stride))]:
+                cover = covers[size := sizes[moving[0]]]
+                found.shots.append(Shot(clip, moving, stride, size, None if cover.all() else cover))

@@ -1,5 +1,6 @@
 """From the timestamps of a video or an animation, which its container has rounded, to its frames' times."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
@@ -8,11 +9,29 @@ import numpy as np
 
 MILLISECOND = Fraction(1, 1000)
 NTSC = Fraction(1000, 1001)
+PLAYBACK_RATES = (24, 25, 30, 50, 60)
+RETIMED = 1.9  # at least, where a video is slowed down or sped up
 
 
 class Timing(NamedTuple):
     interval: float | None = None  # seconds; the median, if they are uneven
     seconds: np.ndarray | None = None  # of each frame after the first, only if they are uneven
+
+    def as_captured(self, tag: str) -> "Timing":
+        """Android stores slow motion and time lapses at a usual rate, and the rate of capture in a tag.
+
+        Its other videos have the tag too. Their times are true, also where dim light has lowered their rate.
+        """
+        try:
+            capture = float(tag)
+        except ValueError:
+            return self
+        if not (self.interval and 0 < capture < math.inf):
+            return self
+        played = min(PLAYBACK_RATES, key=lambda rate: abs(rate * self.interval - 1))  # type: ignore[operator]
+        if abs(played * self.interval - 1) > 0.02 or 1 / RETIMED < capture / played < RETIMED:
+            return self
+        return Timing(1 / capture, None if self.seconds is None else self.seconds / (self.interval * capture))
 
 
 def find_timing(

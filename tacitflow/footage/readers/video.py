@@ -51,7 +51,7 @@ class Video(Clip):
         with naming_huge_frames(url), open_video(url) as (container, stream):
             use_threads(stream, False)
             stated = [Fraction(rate) for rate in (stream.average_rate, stream.guessed_rate) if rate]
-            raw = is_raw(container)
+            raw, capture_rate = is_raw(container), container.metadata.get("com.android.capture.fps", "")
             tick = Fraction(stream.time_base or 1)
             first = next((frame for packet in whole_packets(container, stream) for frame in decoded(packet)), None)
             if first is None:
@@ -69,7 +69,6 @@ class Video(Clip):
         else:
             self._timing = find_timing(stamps, tick, stated, self._breaks)
         interval = self._timing.interval
-        self.calibration = Calibration(interval=interval)
         self.rate = 1 / interval if interval else float(stated[-1]) if stated else None
         if found.stamps is not None and stamps is not None and interval and self._timing.seconds is None:
             self._numbers = np.rint((stamps - found.stamps[0]) * float(tick / interval)).astype(int)  # lost ones too
@@ -78,6 +77,8 @@ class Video(Clip):
             for place in np.flatnonzero(np.isin(self._numbers[1:], found.dropped)) + 1:
                 counted = self._numbers[place] - self._numbers[place - 1]
                 self._moments[place:] += max(round((seconds[place] - seconds[place - 1]) / interval) - counted, 0)
+        self._timing = self._timing.as_captured(capture_rate)
+        self.calibration = Calibration(interval=self._timing.interval)
         self._warn_of_damage()
 
     def _find_breaks(self) -> list[int]:

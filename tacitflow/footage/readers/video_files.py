@@ -11,15 +11,18 @@ import av.logging
 import numpy as np
 from av.codec.context import Flags
 from av.container import InputContainer
+from av.stream import Disposition
 from av.video.stream import VideoStream
 
 from tacitflow import storage
 from tacitflow.formats.frames import Size, check_frame_size
+from tacitflow.storage.ranges import RangedFile
 from tacitflow.utils.errors import InputError
 
 # In these containers, a packet's time is that of its frame, whatever the order of decoding.
 TIMED_FORMATS = {"mov", "matroska", "mpegts", "flv"}
 TS_PACKET_SIZES = (188, 192, 204)
+PICTURE_CODECS = ("mjpeg", "png", "bmp")
 AVI_CHUNK_HEADER = 8  # bytes
 GAP = 1.5  # times the steps on both sides
 RARE = 0.2  # gaps for each frame
@@ -31,16 +34,18 @@ ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__versio
 
 
 @contextmanager
-def open_video(url: str) -> Iterator[tuple[InputContainer, VideoStream]]:
+def open_video(
+    url: str, ranged: RangedFile | None = None, read_bytes: int = 32 << 10
+) -> Iterator[tuple[InputContainer, VideoStream]]:
+    """Through `ranged`, a store sends only the parts that are read."""
+    # A playlist under a video's name must not lead to other files or hosts.
+    options = {"container_options": {"protocol_whitelist": "none"}, "buffer_size": read_bytes, **ANY_METADATA}
     try:
-        # A playlist under a video's name must not lead to other files or hosts.
-        with (
-            storage.reading(url) as file,
-            av.open(file, "r", container_options={"protocol_whitelist": "none"}, **ANY_METADATA) as container,
-        ):
-            if not container.streams.video:
+        with ranged.open() if ranged else storage.reading(url) as file, av.open(file, "r", **options) as container:
+            streams = [each for each in container.streams.video if Disposition.attached_pic not in each.disposition]
+            if not streams:
                 raise InputError(f"{url} holds no video.")
-            stream = container.streams.video[0]
+            stream = min(streams, key=_is_a_picture)
             if stream.codec_context is None:
                 raise InputError(f"{url} needs a decoder that FFmpeg lacks; export it in another format.")
             check_frame_size((stream.codec_context.height, stream.codec_context.width), url)
@@ -48,6 +53,12 @@ def open_video(url: str) -> Iterator[tuple[InputContainer, VideoStream]]:
             yield container, stream
     except (av.FFmpegError, OSError) as error:
         raise InputError(f"{url} is cut off or is not a video.") from error
+
+
+def _is_a_picture(stream: VideoStream) -> bool:
+    """Some programs store a cover as a track of one frame. Not every container counts the frames."""
+    codec = stream.codec_context.name if stream.codec_context else ""
+    return stream.frames == 1 or (not stream.frames and codec in PICTURE_CODECS)
 
 
 @contextmanager
@@ -65,6 +76,12 @@ def naming_huge_frames(url: str) -> Iterator[None]:
 def is_raw(container: InputContainer) -> bool:
     """A bare stream, such as .h264, has no timestamps, so FFmpeg guesses its rate."""
     return av.format.Flags.no_timestamps in av.format.Flags(container.format.flags)
+
+
+def is_timed(container: InputContainer, stream: VideoStream) -> bool:
+    """Whether a packet's time is that of its frame."""
+    kind = container.format.name.split(",")[0]
+    return not is_raw(container) and (kind in TIMED_FORMATS or not stream.codec_context.has_b_frames)
 
 
 def decoded(packet: av.Packet) -> list[av.VideoFrame]:
@@ -99,7 +116,7 @@ def scan_video(url: str, check: bool) -> Contents:
     """Without `check`, the frames are decoded only if their packets leave a doubt."""
     with _logs(av.logging.ERROR) as logs, open_video(url) as (container, stream):
         kind, raw = container.format.name.split(",")[0], is_raw(container)
-        timed = not raw and (kind in TIMED_FORMATS or not stream.codec_context.has_b_frames)
+        timed = is_timed(container, stream)
         packets, broken, ends_early = _demux(container, stream, kind)
         careful = raw or stream.codec_context.name in CONCEALING
     # The Matroska demuxer tells of a cut-off or damaged stretch only in its log.

@@ -30,7 +30,8 @@ def is_yuv(frame: av.VideoFrame) -> bool:
     return len(frame.format.components) > 2 and not frame.format.is_rgb
 
 
-def to_pixels(frame: av.VideoFrame, planes: Planes, url: str) -> np.ndarray:
+def to_pixels(frame: av.VideoFrame, planes: Planes, url: str, threads: int = 0) -> np.ndarray:
+    """With 0 `threads`, FFmpeg chooses their number."""
     if frame.format.has_palette:
         indices, palette = frame.to_ndarray()
         colours = palette[:, 1:]
@@ -41,7 +42,8 @@ def to_pixels(frame: av.VideoFrame, planes: Planes, url: str) -> np.ndarray:
         if frame.colorspace == YCGCO and is_yuv(frame):
             pixels = _from_ycgco(frame, bits)
         else:
-            pixels = frame.to_ndarray(format=(("rgb24", "rgb48le"), ("gray", "gray16le"))[grey][bits > 8])
+            kind = (("rgb24", "rgb48le"), ("gray", "gray16le"))[grey][bits > 8]
+            pixels = frame.to_ndarray(format=kind, threads=threads)
     except av.FFmpegError as error:
         raise InputError(
             f"{url} is in a colour space that FFmpeg cannot convert ({frame.format.name}, matrix {frame.colorspace}); "

@@ -9,11 +9,12 @@ from torch import nn
 from tacitflow.config.augmentation import GeometryConfig
 from tacitflow.config.schema import DataConfig
 from tacitflow.config.stages import Config, Phase, plan_phases, skipping_set
-from tacitflow.datasets.overlap import shared_frames
-from tacitflow.datasets.pairs import Pair
+from tacitflow.datasets.overlap import shared_frames, shared_labelled_pairs
+from tacitflow.datasets.pairs import Pair, count_truths, listed
 from tacitflow.datasets.preparation import CropTooLarge, prepare_pair
 from tacitflow.datasets.segments import SegmentSource
 from tacitflow.datasets.sets import Data, PairSet
+from tacitflow.datasets.sources.pair_lists import check_flow_sizes
 from tacitflow.formats.frames import Size, show_size
 from tacitflow.inference.evaluate import read_example
 from tacitflow.methods.selection import StageMethods
@@ -86,7 +87,7 @@ def check_segments(phases: Sequence[Phase], train: dict[int, PairSet], validatio
     warnings = []
     for each, objects, who in checks:
         assert each.segments
-        absent, count = each.segments.missing(each.pairs, objects)
+        absent, count = each.segments.missing([*listed(each.pairs), *each.spread(PAIRS_PROBED).pairs], objects)
         need = f"{who} needs the {'key objects' if objects else 'segments'} of {each.name}"
         if "" in absent:
             raise InputError(
@@ -104,6 +105,28 @@ def check_segments(phases: Sequence[Phase], train: dict[int, PairSet], validatio
 def _read_segments(source: SegmentSource, objects: bool, config: DataConfig, pair: Pair) -> None:
     whole = config.model_copy(update={"train_shape": None, "data_aug": GeometryConfig()})
     (source.objects if objects else source.ids)(pair, prepare_pair(pair, whole, keyed_rng(0, "probe")))
+
+
+def needs_truth(phase: Phase) -> bool:
+    return "truth" in StageMethods(phase.config).needs
+
+
+def check_labels(phases: Sequence[Phase], train: dict[int, PairSet], validation: Sequence[PairSet]) -> list[str]:
+    """Refuses a run that is to learn from ground truth and has none. Warns of pairs that it also validates on."""
+    sets = [train[place] for place in sorted({phase.train_set for phase in phases if needs_truth(phase)})]
+    for each in sets:
+        check_flow_sizes(each.pairs)
+    if sets and not any(count_truths(each.pairs) for each in sets):
+        raise InputError(
+            f"A method is to learn from ground truth, but {' and '.join(each.name for each in sets)} has none; "
+            "add a list of labelled pairs to the train set."
+        )
+    return [
+        f"{shared} of the {len(each.pairs):,} pairs of the validation set {each.name} are trained on with their "
+        "labels, so its error says little about other pairs."
+        for each in validation
+        if sets and (shared := shared_labelled_pairs(sets, each))
+    ]
 
 
 def method_warnings(config: Config) -> list[str]:
@@ -133,6 +156,7 @@ def usable_validation(data: Data, train: Sequence[PairSet]) -> tuple[list[PairSe
             f"With no validation set, {len(sets[0].pairs)} training pairs are scored without labels.",
         ]
     for each in sets:
+        check_flow_sizes(each.pairs)
         _check_some(each, "pair", partial(read_example, labelled=each.labelled))
         shared, frames = shared_frames(train, each)
         if shared:

@@ -4,10 +4,12 @@ import logging
 from collections.abc import Sequence
 
 from tacitflow.config.stages import Phase
+from tacitflow.datasets.pairs import count_truths
 from tacitflow.datasets.sets import PairSet
 from tacitflow.formats.frames import show_size
 from tacitflow.ops.kernels import prepare_kernels
 from tacitflow.trainer.jobs.job import Job
+from tacitflow.trainer.jobs.preflight import needs_truth
 from tacitflow.utils.ranks import Ranks
 
 log = logging.getLogger(__name__)
@@ -55,6 +57,11 @@ def show_overview(job: Job, ranks: Ranks) -> None:
         length = f"{phase.steps.start + 1:,} to {phase.steps.stop:,}"
         length = f"for {train.minutes:g} minutes" if train.minutes else length
         log.info("steps     %s: %s", length, phase_label(job, phase))
+    for place in dict.fromkeys(phase.train_set for phase in job.phases if needs_truth(phase)):
+        if count := count_truths((each := job.train_sets[place]).pairs):
+            log.info("labels    the ground truth of %s pairs of %s is trained on", f"{count:,}", each.name)
+    if earlier := job.start.weights.labelled_sets:
+        log.info("labels    the starting weights were trained on the ground truth of %s", ", ".join(earlier))
     for warning in job.warnings:
         log.warning("%s", warning)
 
