@@ -4,6 +4,8 @@ import csv
 
 import av
 
+from tacitflow.footage.no_data import has_data
+
 
 def rows_of(path):
     with path.open(newline="") as file:
@@ -20,3 +22,9 @@ def contents(folder):
             return tuple((frame.time, frame.to_ndarray().tobytes()) for frame in video.decode(video=0))
 
     return {path.relative_to(folder).as_posix(): content(path) for path in folder.rglob("*")}
+
+
+def trust_every_vector(monkeypatch):
+    """For a flow that is made up, and so fits no frames."""
+    for module in ("motion.pairs", "predict.results"):
+        monkeypatch.setattr(f"tacitflow.inference.{module}.valid_pixels", lambda _, __, flow: has_data(flow))

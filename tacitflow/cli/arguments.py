@@ -9,7 +9,7 @@ from functools import partial
 from typing import Literal, NoReturn, get_args
 
 from tacitflow.footage.naming.timeline import Gaps
-from tacitflow.footage.planes import AXES, Planes
+from tacitflow.footage.planes import AXES, Background, Planes
 from tacitflow.footage.search.finding import Footage, find_footage
 from tacitflow.footage.search.mask_files import with_masks
 from tacitflow.footage.search.pairing import Pairing
@@ -21,6 +21,7 @@ from tacitflow.utils.errors import InputError
 from tacitflow.utils.plugin_modules import import_plugins
 
 SEGMENTERS = "sam, classical, or a SAM or SAM 2 model's name on the hub or its folder"
+SECONDS = {"": 1, "ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
 
 
 class Parser(argparse.ArgumentParser):
@@ -67,6 +68,7 @@ class Parser(argparse.ArgumentParser):
         add("--z", type=_slice, metavar="Z", help="the z-slice to use, counted from 0, or max for their projection")
         add("--axes", type=_axes, help="a stack's axes, such as TYX or TCYX, if the file is unclear or wrong")
         add("--nodata", type=_number, metavar="VALUE", help="the value, or palette index, of pixels with no data")
+        add("--background", choices=get_args(Background), help="subtract this, taken over time, from every frame")
 
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
         """Parse, and import the plug-ins."""
@@ -130,6 +132,19 @@ def positive(text: str) -> float:
         if 0 < float(text) < math.inf:
             return float(text)
     raise argparse.ArgumentTypeError(f"it must be a number above 0, such as 2.5, not '{text}'")
+
+
+def seconds(text: str) -> float:
+    parts = re.fullmatch(r"(.*?) ?([a-z]*)", plain(text))
+    if parts and parts[2] in SECONDS:
+        with suppress(argparse.ArgumentTypeError):
+            return positive(f"{positive(parts[1]) * SECONDS[parts[2]]:.15g}")  # so that 200us is 0.0002
+    units = ", ".join(filter(None, SECONDS))
+    raise argparse.ArgumentTypeError(f"it must be a time above 0 such as 200us or 0.5min, in {units}; not '{text}'")
+
+
+def plain(text: str) -> str:
+    return text.replace("\N{MICRO SIGN}", "u").replace("\N{GREEK SMALL LETTER MU}", "u")
 
 
 def _number(text: str) -> float | None:

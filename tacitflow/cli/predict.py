@@ -8,7 +8,17 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from tacitflow import storage
-from tacitflow.cli.arguments import Parser, count, footage_from, index, loader_from, positive, weights_from
+from tacitflow.cli.arguments import (
+    Parser,
+    count,
+    footage_from,
+    index,
+    loader_from,
+    plain,
+    positive,
+    seconds,
+    weights_from,
+)
 from tacitflow.inference.motion.fields import DERIVED, WINDOW
 from tacitflow.inference.predict.fingerprint import fingerprint_of
 from tacitflow.inference.predict.formats import FORMATS, names_a_file
@@ -23,7 +33,6 @@ from tacitflow.utils.errors import InputError
 
 log = logging.getLogger(__name__)
 
-SECONDS = {"": 1, "ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
 # At a resume, these flags may differ, or what they lead to is compared instead.
 NOT_COMPARED = {"resume", "overwrite", "device", "nproc", "plugin", "inputs", "out", "format", "model", "mask"}
 
@@ -43,6 +52,7 @@ def run(arguments: Sequence[str]) -> None:
     add("--backward", action="store_true", help="also the flow from the second frame to the first")
     add("--occlusion", action="store_true", help="also which pixels do not show in the second frame")
     add("--uncertainty", action="store_true", help="also the expected error, from a model that has learnt it")
+    add("--valid", action="store_true", help="also which vectors are measurements; the measuring formats always say")
     add("--max-speed", type=positive, metavar="PX", help="the flow drawn at full colour (default: from the clip)")
     add("--overwrite", action="store_true", help="replace files that exist")
     add("--resume", action="store_true", help="go on from the finished pairs of this same command")
@@ -52,7 +62,7 @@ def run(arguments: Sequence[str]) -> None:
     add = parser.add_argument_group("measuring").add_argument
     add("--pixel-size", type=_length, metavar="LENGTH", help="such as 0.65um")
     described = "from one frame to the next, such as 200us or 0.5min; a bare number is seconds"
-    add("--frame-interval", type=_seconds, metavar="TIME", help=described)
+    add("--frame-interval", type=seconds, metavar="TIME", help=described)
     add("--calibrated", action="store_true", help="take those two from each file, unless they are given")
     described = f"also these fields, with commas: {', '.join(DERIVED)}"
     add("--derive", action="extend", type=_derived, default=[], metavar="FIELDS", help=described)
@@ -77,6 +87,7 @@ def run(arguments: Sequence[str]) -> None:
         backward=given.backward,
         occlusion=given.occlusion,
         uncertainty=given.uncertainty,
+        valid=given.valid,
         max_speed=given.max_speed,
         pixel_size=given.pixel_size,
         interval=given.frame_interval,
@@ -133,20 +144,7 @@ def _listed(text: str, choices: Collection[str]) -> list[str]:
 
 def _length(text: str) -> tuple[float, str]:
     """Without a unit, lengths are in a nameless one."""
-    if parts := re.fullmatch(r"(.*?) ?([a-zA-Z]{0,12})", _plain(text)):
+    if parts := re.fullmatch(r"(.*?) ?([a-zA-Z]{0,12})", plain(text)):
         with suppress(argparse.ArgumentTypeError):
             return positive(parts[1]), parts[2] or "unit"
     raise argparse.ArgumentTypeError(f"it must be a length such as 0.65um or 2mm, not '{text}'")
-
-
-def _seconds(text: str) -> float:
-    parts = re.fullmatch(r"(.*?) ?([a-z]*)", _plain(text))
-    if parts and parts[2] in SECONDS:
-        with suppress(argparse.ArgumentTypeError):
-            return positive(f"{positive(parts[1]) * SECONDS[parts[2]]:.15g}")  # so that 200us is 0.0002
-    units = ", ".join(filter(None, SECONDS))
-    raise argparse.ArgumentTypeError(f"it must be a time above 0 such as 200us or 0.5min, in {units}; not '{text}'")
-
-
-def _plain(text: str) -> str:
-    return text.replace("\N{MICRO SIGN}", "u").replace("\N{GREEK SMALL LETTER MU}", "u")

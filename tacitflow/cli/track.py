@@ -2,7 +2,7 @@
 
 import csv
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from tacitflow import storage
-from tacitflow.cli.arguments import Parser, count, footage_from, model_from, weights_from
+from tacitflow.cli.arguments import Parser, count, footage_from, model_from, seconds, weights_from
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.no_data import has_data
+from tacitflow.footage.readers.arrays.units import converted
 from tacitflow.footage.search.results import list_results
 from tacitflow.formats.tables import Points, as_text, read_points
 from tacitflow.formats.video_writer import VideoWriter
@@ -22,8 +23,10 @@ from tacitflow.inference.motion.fields import grid_centres
 from tacitflow.inference.motion.sampling import sample
 from tacitflow.inference.motion.tracking import Tracks, check_points, tracked
 from tacitflow.inference.pictures import to_bytes
+from tacitflow.inference.predict.options import Options
 from tacitflow.inference.predict.plan import files_of
 from tacitflow.inference.predict.side_by_side import USUAL_RATE, SideBySide
+from tacitflow.inference.predict.units import units_of
 from tacitflow.inference.provenance import as_lines, provenance_of
 from tacitflow.storage.clashes import check_outputs
 from tacitflow.utils.console import Meter
@@ -41,6 +44,7 @@ def run(arguments: Sequence[str]) -> None:
     add("--points", metavar="CSV", help="the columns x and y in px, and optionally id and frame (counted from 0)")
     add("--grid", type=count, metavar="N", help="or a point every N px of the first frame")
     add("-o", "--out", required=True, help="a table (.csv), or a video (.mp4 .mov .mkv)")
+    add("--frame-interval", type=seconds, metavar="TIME", help="for the column time_s (default: the file's own)")
     add("--overwrite", action="store_true", help="replace the file if it exists")
     parser.add_model_flags()
     parser.add_footage_flags()
@@ -56,7 +60,8 @@ def run(arguments: Sequence[str]) -> None:
     estimator, ((clip, *others), account) = model_from(options), footage_from(options.inputs, options, one_file=True)
     if others:
         raise InputError(f"There are {1 + len(others)} clips; name one, or add --join if they are one recording.")
-    points = read_points(options.points) if options.points else _grid_points(clip, options.grid)
+    points = _listed_points(clip, options.points) if options.points else _grid_points(clip, options.grid)
+    time = _clock(clip, options.frame_interval)
     check_points(clip, points.places, points.starts)
     check_outputs([out], [*options.inputs, *files_of(clip), weights_from(options), *filter(None, [options.points])])
     if storage.exists(out) and not (options.overwrite and storage.is_file(out)):
@@ -66,11 +71,24 @@ def run(arguments: Sequence[str]) -> None:
     with storage.writing(out) as draft, Meter(clip.name, "frames", len(clip) - int(points.starts.min())) as meter:
         steps = _counted(tracked(partial(between, estimator), clip, points.places, points.starts), meter)
         if draft.suffix.lower() == ".csv":
-            _write_table(draft, steps, points.ids)
+            _write_table(draft, steps, points.ids, time)
         else:
             _write_video(draft, steps, clip.rate or USUAL_RATE, as_lines(provenance_of(options.model, estimator)))
     list_results([out], options.inputs)
     print(out)
+
+
+def _listed_points(clip: Clip, url: str) -> Points:
+    size, unit, *_ = clip.calibration
+    return read_points(url, partial(converted, size, unit), is_calibrated=size not in (None, (1, 1)))
+
+
+def _clock(clip: Clip, interval: float | None) -> Callable[[int], float | None] | None:
+    """The seconds from the first frame to another, if they are known."""
+    if interval is None and clip.seconds(0) is not None:
+        return clip.seconds
+    interval = interval or clip.calibration.interval
+    return units_of(clip, Options(interval=interval)).time if interval else None
 
 
 def _grid_points(clip: Clip, spacing: int) -> Points:
@@ -86,14 +104,15 @@ def _counted(steps: Steps, meter: Meter) -> Iterator[tuple[np.ndarray, Tracks]]:
         meter.advance_aloud()
 
 
-def _write_table(path: Path, steps: Steps, ids: Sequence[str]) -> None:
+def _write_table(path: Path, steps: Steps, ids: Sequence[str], time: Callable[[int], float | None] | None) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["id", "frame", "x", "y", "visible"])
+        writer.writerow(["id", "frame", "x", "y", "visible", *["time_s"] * bool(time)])
         for _, (frame, places, visible) in steps:
             rows = zip(ids, places.tolist(), visible.tolist(), strict=True)
+            when = [f"{time(frame):.9g}"] if time else []
             writer.writerows(
-                [as_text(name), frame, f"{x:.3f}", f"{y:.3f}", int(shows)]
+                [as_text(name), frame, f"{x:.3f}", f"{y:.3f}", int(shows), *when]
                 for name, (x, y), shows in rows
                 if not np.isnan(x)
             )

@@ -27,6 +27,31 @@ class Calibration(NamedTuple):
     z_step: float | None = None  # in `unit`
 
 
+class MapGrid(NamedTuple):
+    """Where a GeoTIFF lies, in the units of its map."""
+
+    corner: tuple[float, float]  # of the first pixel
+    steps: tuple[float, float, float, float]  # of x and y along a row, and down a column
+
+    def __str__(self) -> str:
+        return "a corner at {:.12g}, {:.12g} and pixels of {:.9g} x {:.9g}".format(
+            *self.corner, *np.abs(self.steps)[::3]
+        )
+
+
+def check_one_grid(one: "Clip", other: "Clip") -> None:
+    """The offset between two grids would look like motion."""
+    if (ours := one.map_grid) and (theirs := other.map_grid):
+        pixel = np.abs(ours.steps).max()
+        if not (
+            np.allclose(ours.corner, theirs.corner, 0, 1e-3 * pixel)
+            and np.allclose(ours.steps, theirs.steps, 0, 1e-6 * pixel)
+        ):
+            raise InputError(
+                f"{one.url} has {ours}, but {other.url} has {theirs}; resample them onto one grid, as gdalwarp does."
+            )
+
+
 class Stored(NamedTuple):
     """All that a file holds of one time step."""
 
@@ -43,6 +68,7 @@ class Clip(ABC):
     rate: float | None = None  # frames a second, if the file says
     seeks_slowly = False
     calibration = Calibration()
+    map_grid: MapGrid | None = None
     masks: Masks | None = None
     _planes = Planes()  # what `read` picks
     double_frames = False  # each run is one pair, and nothing says how much time lies between two runs
@@ -88,12 +114,13 @@ class Clip(ABC):
         """One intensity scale for the whole clip, from frames spread over it."""
         places = sorted({int(place) for place in np.linspace(0, len(self) - 1, FRAMES_SAMPLED)})
         frames = zip(places, self.tolerant(places), strict=True)
-        usable = (self.masked(at, frame) for at, frame in frames if not isinstance(frame, InputError))
+        last = len(self) - 1 - bool(self.masks and not self.masks.covers(len(self) - 1))
+        usable = (self.masked(min(at, last), frame) for at, frame in frames if not isinstance(frame, InputError))
         return find_scale(usable, self.url)
 
     def masked(self, place: int, frame: np.ndarray, window: tuple[slice, ...] = ()) -> np.ndarray:
         """A stored frame, or a window of it, with no data outside the mask of that place."""
-        if not self.masks:
+        if not self.masks or not self.masks.covers(place):
             return frame[window]
         self.check_mask(self.masks, place, frame)
         return blanked(frame[window], self.masks.labels(place)[window] == 0)
@@ -123,7 +150,7 @@ class Clip(ABC):
     def pairs(self, starts: Sequence[int], stride: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Pairs as H x W x 3 float32 RGB on the clip's scale. At most `stride` + 1 frames are held.
 
-        They are NaN where they have no data, and both are NaN outside the first frame's mask.
+        They are NaN where they have no data, and outside their own masks.
         """
         places = sorted({*starts, *(start + stride for start in starts)})
         wanted = set(starts)
@@ -132,14 +159,13 @@ class Clip(ABC):
             if place - stride in wanted:
                 first = held.pop(place - stride)
                 self.check_sizes(place - stride, first, place, frame)
-                one, two = (self.scale.apply(self.masked(place - stride, each)) for each in (first, frame))
-                yield one, two
+                yield self.scale.apply(self.masked(place - stride, first)), self.scale.apply(self.masked(place, frame))
             if place in wanted:
                 held[place] = frame
 
     def scaled(self, places: Sequence[int]) -> Iterator[np.ndarray]:
-        """As those of `pairs`, but one by one, and each within its own mask."""
-        return (self.scale.apply(self.masked(*each)) for each in zip(places, self.read(places), strict=True))
+        """As those of `pairs`, but one by one."""
+        return (self.scale.apply(self.masked(*each)) for each in zip(places, self.read(places), strict=False))
 
     def stored(self, places: Sequence[int]) -> Iterator[Stored]:
         """As `read`, but with all the channels and z-slices, and with the fill value where there is no data."""

@@ -26,7 +26,7 @@ class Scale:
 
     def apply(self, frame: np.ndarray) -> np.ndarray:
         """H x W x 3 float32 RGB. Values that are not finite become NaN."""
-        values = _shares(frame)
+        values = shares(frame)
         if self != Scale() or frame.dtype.kind == "f":
             values[np.isinf(values)] = np.nan
             with np.errstate(over="ignore"):
@@ -36,7 +36,7 @@ class Scale:
 
 def blanked(frame: np.ndarray, missing: np.ndarray) -> np.ndarray:
     """A stored frame with NaN where H x W `missing` is true. Whole numbers become shares of their type's range."""
-    values = _shares(frame)
+    values = shares(frame)
     values[missing] = np.nan
     return values
 
@@ -74,7 +74,7 @@ def find_scale(frames: Iterable[np.ndarray], name: str) -> Scale:
 
 def _ends(frame: np.ndarray) -> tuple[float, float, float, float]:
     """The lowest value, the lowest and highest that are more than a speck, and the highest."""
-    values = _shares(frame if frame.ndim == 2 else to_rgb(frame, "a frame"))
+    values = shares(frame if frame.ndim == 2 else to_rgb(frame, "a frame"))
     finite = np.isfinite(values)
     if not finite.all():
         values = np.where(finite, values, np.median(values[finite])).astype(np.float32)
@@ -96,6 +96,7 @@ def _likely_fill(frame: np.ndarray) -> str | None:
     return None
 
 
-def _shares(frame: np.ndarray) -> np.ndarray:
+def shares(frame: np.ndarray) -> np.ndarray:
+    """A float32 copy, in which whole numbers are shares of their type's range."""
     values = frame.astype(np.float32)
     return values / np.float32(np.iinfo(frame.dtype).max) if frame.dtype.kind in "iu" else values

@@ -17,6 +17,10 @@ class Masks:
     label_values: Sequence[int] = ()  # sorted; none for a plain mask
     coloured: bool = False  # the labels are colours, as 0xRRGGBB
 
+    def covers(self, place: int) -> bool:
+        """The last frame may have no mask of its own. Then all of it may be matched."""
+        return self.count == 1 or place // self.frames_each < self.count
+
     def labels(self, place: int) -> np.ndarray:
         """For the frame at this place."""
         return _remembered(self, min(place // self.frames_each, self.count - 1))

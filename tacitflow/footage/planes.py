@@ -8,6 +8,7 @@ from tacitflow.config.section import Section
 from tacitflow.utils.errors import InputError
 
 AXES = "^[TZCS]{0,4}YX[TZCS]{0,4}$"  # S is the colours of one pixel
+Background = Literal["median", "min"]
 
 
 class ChannelNeeded(InputError):
@@ -15,11 +16,12 @@ class ChannelNeeded(InputError):
 
 
 class Planes(Section):
-    """Which plane of a stack stands for a time step, and which value stands for no data."""
+    """Which plane of a stack stands for a time step, which value stands for no data, and what is subtracted."""
 
     channel: NonNegativeInt | None = None
     z: NonNegativeInt | Literal["max"] | None = None
     axes: Annotated[str, Field(pattern=AXES)] | None = None  # in place of what the file says
     interleaved: Annotated[int, Field(ge=2, le=64)] | None = None  # channels that take turns in a plain stack
     nodata: float | None = None  # for a palette image, an index
+    background: Background | None = None  # over time; it is subtracted from every frame
     strict: bool = False  # the flags set it; released configs and runs may name a channel or slice that a file lacks

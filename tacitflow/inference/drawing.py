@@ -12,7 +12,7 @@ FONT = cv2.FONT_HERSHEY_SIMPLEX
 BITS = 4  # of a coordinate that OpenCV takes for a part of a pixel
 BLACK, YELLOW = (0, 0, 0), (255, 230, 0)
 BLUE, RED = np.array([33, 102, 172]), np.array([178, 24, 43])
-LEAST_SIDE = 32  # px; a legend would hide a smaller picture
+LEAST_SIDE = 32  # px; under a smaller picture, no legend could be read
 ARROWS_ACROSS, LEAST_SPACING = 48, 12
 
 
@@ -30,14 +30,14 @@ def wheel(radius: int) -> np.ndarray:
 
 def flow_with_legend(flow: np.ndarray, scale: float, label: str) -> np.ndarray:
     """`label` says what `scale` px stand for."""
-    return _with_legend(colour_flow(flow, scale), wheel(_key_size(flow)), label)
+    return with_legend(colour_flow(flow, scale), wheel(_key_size(flow.shape)), label)
 
 
 def signed_with_legend(plane: np.ndarray, limit: float, name: str, unit: str) -> np.ndarray:
     """Blue below zero and red above, at full colour from `limit` on; black where unknown."""
-    size = _key_size(plane)
+    size = _key_size(plane.shape)
     bar = _signed(np.tile(np.linspace(-1, 1, 2 * size), (size, 1)))
-    return _with_legend(_signed(plane / limit), bar, name, f"+/-{show_number(limit)} {unit}".removesuffix(" 1"))
+    return with_legend(_signed(plane / limit), bar, name, f"+/-{show_number(limit)} {unit}".removesuffix(" 1"))
 
 
 def arrows(picture: np.ndarray, flow: np.ndarray, scale: float, label: str, spacing: int | None) -> np.ndarray:
@@ -51,9 +51,9 @@ def arrows(picture: np.ndarray, flow: np.ndarray, scale: float, label: str, spac
     picture, known = (0.7 * picture).astype(np.uint8), np.isfinite(steps).all(axis=-1)
     for start, step in zip(starts[known], steps[known], strict=True):
         _arrow(picture, start, start + step, YELLOW)
-    key = np.full((spacing // 2 + 6, spacing + 2, 3), 255, np.uint8)
+    key = np.full((2 * _key_size(flow.shape), spacing + 2, 3), 255, np.uint8)
     _arrow(key, np.array([0.5, len(key) / 2]), np.array([0.5 + spacing, len(key) / 2]), BLACK)
-    return _with_legend(picture, key, label)
+    return with_legend(picture, key, label)
 
 
 def trails(picture: np.ndarray, history: Sequence[np.ndarray], visible: np.ndarray) -> np.ndarray:
@@ -85,24 +85,24 @@ def _signed(shares: np.ndarray) -> np.ndarray:
     return np.rint(colours * np.isfinite(shares)[..., None]).astype(np.uint8)
 
 
-def _key_size(image: np.ndarray) -> int:
-    return int(np.clip(min(image.shape[:2]) // 16, 5, 60))
+def _key_size(shape: tuple[int, ...]) -> int:
+    return int(np.clip(min(shape[:2]) // 16, 10, 60))
 
 
-def _with_legend(picture: np.ndarray, key: np.ndarray, *lines: str) -> np.ndarray:
-    """In the bottom left corner, on white, so that the picture keeps its size."""
-    if min(picture.shape[:2]) < LEAST_SIDE:
+def legend_height(shape: tuple[int, ...]) -> int:
+    return 0 if min(shape[:2]) < LEAST_SIDE else 2 * _key_size(shape) + 4
+
+
+def with_legend(picture: np.ndarray, key: np.ndarray | None, *lines: str) -> np.ndarray:
+    """In a white strip below it, which hides no data."""
+    if not (height := legend_height(picture.shape)):
         return picture
-    size = max(_key_size(picture) / 40, 0.3)
+    key, size = np.zeros((0, 0, 3), np.uint8) if key is None else key, max(_key_size(picture.shape) / 40, 0.3)
     weight, pitch, left = max(round(1.5 * size), 1), round(32 * size) + 1, key.shape[1] + 5
-    width = left + max(cv2.getTextSize(line, FONT, size, weight)[0][0] for line in lines) + 3
-    height = max(len(key), pitch * len(lines)) + 4
-    legend, top = np.full((height, width, 3), 255, np.uint8), (height - len(key)) // 2
+    width = left + max((cv2.getTextSize(line, FONT, size, weight)[0][0] for line in lines), default=0) + 3
+    legend, top = np.full((height, max(width, picture.shape[1]), 3), 255, np.uint8), (height - len(key)) // 2
     legend[top : top + len(key), 2 : 2 + key.shape[1]] = key
     for number, line in enumerate(lines):
         base = (height - pitch * len(lines)) // 2 + pitch * (number + 1) - pitch // 4
         cv2.putText(legend, line, (left, base), FONT, size, BLACK, weight, cv2.LINE_AA)
-    if (shrink := min(picture.shape[1] / width, picture.shape[0] / height)) < 1:
-        legend = cv2.resize(legend, (int(shrink * width), int(shrink * height)), interpolation=cv2.INTER_AREA)
-    picture[-len(legend) :, : legend.shape[1]] = legend
-    return picture
+    return np.vstack([picture, cv2.resize(legend, (picture.shape[1], height), interpolation=cv2.INTER_AREA)])

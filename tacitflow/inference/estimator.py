@@ -16,8 +16,16 @@ from torch import Tensor, nn
 from tacitflow import storage
 from tacitflow.footage.no_data import filled
 from tacitflow.footage.search.keywords import AnyFootage, open_clip
-from tacitflow.formats.frames import Size, as_frames, resize_frame, to_array, to_tensor
-from tacitflow.inference.motion.batches import check_batches, is_batch, on_tensors, stacked, unit_range
+from tacitflow.formats.frames import Size, resize_frame, to_array, to_tensor
+from tacitflow.inference.motion.batches import (
+    as_pair,
+    check_batches,
+    is_batch,
+    on_tensors,
+    refusing_bytes,
+    stacked,
+    unit_range,
+)
 from tacitflow.inference.motion.following import displacements, frames_to_follow
 from tacitflow.inference.motion.pairs import Asked, Motion, motion_of
 from tacitflow.inference.motion.tracking import Tracks, check_points, tracked
@@ -25,7 +33,7 @@ from tacitflow.inference.no_data import around_no_data
 from tacitflow.losses.occlusion import stays_in_view
 from tacitflow.models.network import Flows
 from tacitflow.models.tacit import PRESETS, Tacit
-from tacitflow.models.weights import BUILT_IN, Weights, read_weights
+from tacitflow.models.weights import BUILT_IN, Weights, is_built_in, read_weights
 from tacitflow.ops import cpu
 from tacitflow.ops.control import known
 from tacitflow.ops.image.segments import resize_ids
@@ -48,7 +56,16 @@ class FlowModule(nn.Module):
         super().__init__()
         self.network, self.size, self.needs_segments = network, size, needs_segments
 
-    def forward(self, first: Tensor, second: Tensor, segments: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        first: Tensor,
+        second: Tensor,
+        segments: Tensor | None = None,
+        *,
+        backward: bool = False,
+        occlusion: bool = False,
+    ) -> Any:
+        """The flow or, if more is asked for, the named tuple. Both flows have gradients, and the occlusion has none."""
         if first.ndim != 4 or first.shape != second.shape or first.shape[1] not in (1, 3):
             raise InputError(
                 f"Frames must be N x 3 x H x W and alike, not {list(first.shape)} and {list(second.shape)}."
@@ -59,13 +76,40 @@ class FlowModule(nn.Module):
                 f"The frames are on {first.device} and {second.device}, but the model is on {weight.device}."
             )
         frames = [unit_range(frame, weight.dtype).expand(-1, 3, -1, -1) for frame in (first, second)]
-        flow = self.flow(frames, segments)
-        return flow.double() if first.dtype == torch.float64 else flow
+        motion = self.motion(frames, segments, Asked(backward, occlusion))
+        motion = motion if torch.compiler.is_exporting() else refusing_bytes(motion, frames)
+        if first.dtype == torch.float64:
+            fields: list[Any] = [each if each is None else each.double() for each in motion]
+            motion = Motion(*fields)
+        return motion if backward or occlusion else motion.flow
+
+    def motion(self, frames: Sequence[Tensor], segments: Tensor | None, asked: Asked) -> Motion[Tensor]:
+        """Of two batches that are as the network takes them, except for their size. It does not say what is valid."""
+        size = (frames[0].shape[2], frames[0].shape[3])
+        flow, *others = self.fields(self.resized(frames), segments, size, asked.both_ways, asked.uncertainty)
+        return Motion(
+            flow,
+            others[0] if asked.backward else None,
+            1 - stays_in_view(flow, others[0])[:, 0] if asked.occlusion else None,
+            others[-1][:, 0] if asked.uncertainty else None,
+        )
 
     def flow(self, frames: Sequence[Tensor], segments: Tensor | None = None) -> Tensor:
-        """Of two batches that are as the network takes them, except for their size."""
-        size = (frames[0].shape[2], frames[0].shape[3])
-        return resize_flow(self.flows(self.resized(frames), segments).forward[0], size)
+        return self.motion(frames, segments, Asked()).flow
+
+    def fields(
+        self, inputs: Sequence[Tensor], segments: Tensor | None, size: Size, both_ways: bool, uncertainty: bool
+    ) -> list[Tensor]:
+        """At `size`: the forward flow, and then the backward one and the uncertainty if they are asked for."""
+        flows = self.flows(inputs, segments, both_ways, uncertainty)
+        results = [resize_flow(way[0], size) for way in flows[: 1 + both_ways]]
+        if uncertainty:
+            if not flows.uncertainty:
+                raise InputError(
+                    "This model gives no uncertainty; the built-in one does, as do those with model.uncertainty."
+                )
+            results.append(resize_flow(flows.uncertainty[0].expand(-1, 2, -1, -1), size).mean(1, keepdim=True))
+        return results
 
     def resized(self, frames: Sequence[Tensor]) -> Sequence[Tensor]:
         if not self.size or (known(*frames[0].shape) and self.size == frames[0].shape[2:]):
@@ -89,6 +133,7 @@ class FlowEstimator:
     """Call it with two frames or two batches, to get their flow in pixels. `docs/python.md` describes it."""
 
     run_folder: str | None = None  # that its weights are from
+    labelled_sets: tuple[str, ...] = ()  # those whose ground truth its weights were trained on
 
     def __init__(
         self, network: nn.Module, device: torch.device, size: Size | None = None, segmenter: str | None = None
@@ -106,13 +151,14 @@ class FlowEstimator:
         backward: bool = False,
         occlusion: bool = False,
         uncertainty: bool = False,
+        valid: bool = False,
     ) -> Any:
-        """The flow or, if more is asked for, a named tuple of `flow`, `backward`, `occlusion` and `uncertainty`."""
-        asked = Asked(backward, occlusion, uncertainty)
+        """The flow or, if more is asked for, a named tuple of `flow` and those four."""
+        asked = Asked(backward, occlusion, uncertainty, valid)
         if torch.is_tensor(first) and torch.is_tensor(second):
             motion: Motion[Any] = on_tensors(partial(self._of_tensors, segments, asked), first, second)
         else:
-            motion = self._of_arrays(np.asarray(first), np.asarray(second), segments, asked)
+            motion = self._of_arrays(np.asanyarray(first), np.asanyarray(second), segments, asked)
         return motion if any(asked) else motion.flow
 
     def sequence(
@@ -123,17 +169,18 @@ class FlowEstimator:
         backward: bool = False,
         occlusion: bool = False,
         uncertainty: bool = False,
+        valid: bool = False,
         **flags: Any,
     ) -> Iterator[Any]:
         """What a call gives, for each pair of one clip; or each frame's displacement from the frame `reference`."""
-        asked, (clip, stride) = Asked(backward, occlusion, uncertainty), open_clip(footage, flags)
+        asked, (clip, stride) = Asked(backward, occlusion, uncertainty, valid), open_clip(footage, flags)
         if reference is None:
             motions = (between(self, *pair, asked) for pair in clip.pairs(clip.starts(stride), stride))
         elif backward or uncertainty:
             raise InputError("A displacement from a reference frame has no backward flow and no uncertainty.")
         else:
             places = frames_to_follow(clip, reference, stride)
-            motions = (motion for _, motion in displacements(partial(between, self), clip, places, reference))
+            motions = (motion for _, motion in displacements(partial(between, self), clip, places, reference, asked))
         return (motion if any(asked) else motion.flow for motion in motions)
 
     def track(self, footage: AnyFootage, points: ArrayLike, starts: ArrayLike = 0, **flags: Any) -> Iterator[Tracks]:
@@ -151,15 +198,15 @@ class FlowEstimator:
                 raise InputError("The segments of a batch must be two N x H x W arrays.")
             own = [None] * len(first) if segments is None else zip(*segments, strict=True)
             return stacked([self._of_arrays(*each, asked) for each in zip(first, second, own, strict=True)])
-        frames, ids = as_frames(first, second), [] if segments is None else list(map(np.asarray, segments))
+        frames, ids = as_pair(first, second), [] if segments is None else list(map(np.asarray, segments))
         if ids and [(each.shape, each.dtype.kind in "iub") for each in ids] != [(frames[0].shape[:2], True)] * 2:
             raise InputError("The segments must be two H x W arrays of whole numbers, of the frames' size.")
         return between(for_pair(self, frames, ids), *frames, asked)
 
     @torch.no_grad()
     def _of_tensors(self, segments: Any, asked: Asked, first: Tensor, second: Tensor) -> Motion[Tensor]:
-        """The whole batch at once. Segments and pixels with no data need the host, and go pair by pair."""
-        if self._segments or first.isnan().any() or second.isnan().any():
+        """The whole batch at once. Segments, validity and pixels with no data need the host, and go pair by pair."""
+        if self._segments or asked.valid or first.isnan().any() or second.isnan().any():
             arrays = [frames.movedim(1, -1).cpu().numpy() for frames in (first, second)]
             ids = segments and [np.asarray(each).reshape(arrays[0].shape[:3]) for each in segments]
             found = [
@@ -168,14 +215,7 @@ class FlowEstimator:
             ]
             fields: list[Any] = [each if each is None or each.ndim == 3 else each.movedim(-1, 1) for each in found]
             return Motion(*fields)
-        inputs = self.module.resized([frames.to(self._device) for frames in (first, second)])
-        flow, *others = self._run(inputs, None, (first.shape[2], first.shape[3]), asked.both_ways, asked.uncertainty)
-        return Motion(
-            flow,
-            others[0] if asked.backward else None,
-            1 - stays_in_view(flow, others[0])[:, 0] if asked.occlusion else None,
-            others[-1][:, 0] if asked.uncertainty else None,
-        )
+        return self.module.motion([frames.to(self._device) for frames in (first, second)], None, asked)
 
     @torch.no_grad()
     def _flows(
@@ -187,20 +227,7 @@ class FlowEstimator:
         if self._segments:
             ids = [numbered(each) for each in self._given]
             segments = torch.from_numpy(np.stack(ids))[None].long().to(self._device)
-        return [to_array(result[0]) for result in self._run(inputs, segments, own_size, both_ways, uncertainty)]
-
-    def _run(
-        self, inputs: Sequence[Tensor], segments: Tensor | None, size: Size, both_ways: bool, uncertainty: bool
-    ) -> list[Tensor]:
-        flows = self.module.flows(inputs, segments, both_ways, uncertainty)
-        results = [resize_flow(way[0], size) for way in flows[: 1 + both_ways]]
-        if uncertainty:
-            if not flows.uncertainty:
-                raise InputError(
-                    "This model gives no uncertainty; the built-in one does, as do those with model.uncertainty."
-                )
-            results.append(resize_flow(flows.uncertainty[0].expand(-1, 2, -1, -1), size).mean(1, keepdim=True))
-        return results
+        return [to_array(each[0]) for each in self.module.fields(inputs, segments, own_size, both_ways, uncertainty)]
 
 
 def _as_input(frame: np.ndarray, as_it_lies: bool) -> Tensor:
@@ -214,7 +241,9 @@ def estimator_of(weights: Weights, device: torch.device, segmenter: str | None =
     if device.type == "cpu":
         keep_some_freed_memory()
     segmenter = segmenter or weights.segmenter if weights.config.needs_segments else None
-    return FlowEstimator(weights.build().to(device).eval(), device, weights.test_shape, segmenter)
+    estimator = FlowEstimator(weights.build().to(device).eval(), device, weights.test_shape, segmenter)
+    estimator.labelled_sets = weights.labelled_sets
+    return estimator
 
 
 def needs_segments(estimate: Estimate) -> bool:
@@ -232,7 +261,7 @@ def for_pair(estimate: Estimate, frames: Sequence[np.ndarray], ids: Sequence[np.
 
 def between(estimate: Estimate, first: np.ndarray, second: np.ndarray, asked: Asked) -> Motion[np.ndarray]:
     """As `one_way`, with all that is asked for."""
-    return motion_of(_fields(estimate, first, second, asked.both_ways, asked.uncertainty), asked)
+    return motion_of(first, second, _fields(estimate, first, second, asked.both_ways, asked.uncertainty), asked)
 
 
 def one_way(estimate: Estimate, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -275,11 +304,12 @@ def load(
         raise InputError(f"There is no preset '{preset}'; {suggest(str(preset), PRESETS)}")
     if size is not None and size != "native" and not (len(size) == 2 and min(size) > 0):
         raise InputError(f"The size must be (height, width) or 'native', not {size}.")
-    chosen, opened = pick_device(device), read_weights(BUILT_IN if weights is None else os.fspath(weights))
+    url = BUILT_IN if weights is None else os.fspath(weights)
+    chosen, opened = pick_device(device), read_weights(url)
     shape = None if size == "native" else (size[0], size[1]) if size else opened.test_shape
     estimator = estimator_of(replace(opened, test_shape=shape), chosen, segmenter)
-    if weights is not None and storage.exists(os.fspath(weights)) and not storage.is_file(os.fspath(weights)):
-        estimator.run_folder = storage.absolute(os.fspath(weights))
+    if not is_built_in(url) and not storage.is_file(url):
+        estimator.run_folder = storage.absolute(url)
     if isinstance(estimator.module.network, Tacit):
         estimator.module.network.use_preset(preset)
     elif preset != "default":

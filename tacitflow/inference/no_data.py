@@ -2,7 +2,7 @@
 
 Whatever fills those pixels has an edge that stands still, and drags the flow near it. So after a first estimate, each
 frame is completed from the other along the flow, which makes the filling move with the scene, and the flow is
-estimated again. Only the pixels with data ever enter it.
+estimated again. Only the pixels with data ever enter it. For large frames, shrunk copies give the first estimate.
 """
 
 from collections.abc import Callable
@@ -10,11 +10,14 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from tacitflow.footage.no_data import filled, has_data, interpolated, is_whole
+from tacitflow.footage.no_data import far_from_holes, filled, has_data, interpolated, is_whole, shrunk
 
 MOST_PASSES = 6
 SETTLED = 0.02  # px that the flow near the edge changes by in a pass, on average
 REACH = 8  # px from the edge, within which the flow is trusted less
+LARGE, SHRINK, ROUGH_PASSES = 256, 4, 3  # px on the shorter side; times; and the most estimates at that size
+WIDE = 16  # px; shrinking is for data that mostly lies so far from an edge, as it would cost a small region its motion
+CLOSE = 2.0  # px; one pass removes nearly all of the drag from an estimate that was right to this
 
 Fields = Callable[[np.ndarray, np.ndarray], list[np.ndarray]]  # from two whole frames: the forward flow, then others
 
@@ -24,18 +27,44 @@ def around_no_data(fields: Fields, first: np.ndarray, second: np.ndarray, both_w
     if is_whole(first, second):
         return fields(first, second)
     known = [has_data(first), has_data(second)]
-    results = fields(filled(first), filled(second))
     if not (known[0].any() and known[1].any()):
-        return [np.full_like(each, np.nan) for each in results]
-    depths = [cv2.distanceTransform(each.astype(np.uint8), cv2.DIST_L2, 3).clip(max=REACH) / REACH for each in known]
-    for _ in range(MOST_PASSES - 1):
-        flow = results[0]
-        trust = np.minimum(depths[0], _warp(depths[1], flow, cv2.INTER_LINEAR)) ** 2
-        results = fields(*_completed(first, second, interpolated(flow, trust)))
-        changes = np.linalg.norm(results[0] - flow, axis=-1)[known[0] & (trust < 1)]
-        if not changes.size or not changes.mean() > SETTLED:
+        return [np.full_like(each, np.nan) for each in fields(filled(first), filled(second))]
+    results = _in_passes(fields, first, second, MOST_PASSES)
+    for number, each in enumerate(results):
+        each[~known[both_ways and number == 1]] = np.nan
+    return results
+
+
+def _in_passes(fields: Fields, first: np.ndarray, second: np.ndarray, most: int) -> list[np.ndarray]:
+    size, known = first.shape[:2], has_data(first)
+    if min(size) < LARGE or most == ROUGH_PASSES or far_from_holes(known, WIDE).sum() < known.sum() / 2:
+        last = fields(filled(first), filled(second))[0]
+        flow, settled = _extended(last, first, second), SETTLED
+    else:
+        small = [shrunk(frame, (size[0] // SHRINK, size[1] // SHRINK)) for frame in (first, second)]
+        rough = _extended(_in_passes(fields, small[0], small[1], ROUGH_PASSES)[0], *small)
+        last = flow = cv2.resize(rough * np.divide(size, rough.shape[:2], dtype=np.float32)[::-1], size[::-1])
+        settled = CLOSE
+    near = np.nonzero(known & (_depth(first, second, flow) < 1))
+    texture = np.nan_to_num(np.abs(cv2.Laplacian(first[..., 1], -1, ksize=3)[near])) + 1e-9
+    for number in range(1, most):
+        results = fields(*_completed(first, second, flow))
+        changes = np.linalg.norm(results[0][near] - last[near], axis=-1)
+        if number == most - 1 or not changes @ texture > settled * texture.sum():
             break
-    return [np.where(known[both_ways and n == 1][..., None], each, np.nan) for n, each in enumerate(results)]
+        last, flow, settled = results[0], _extended(results[0], first, second), SETTLED
+    return results
+
+
+def _depth(first: np.ndarray, second: np.ndarray, flow: np.ndarray) -> np.ndarray:
+    """From 0 to 1: how far from an edge each pixel lies, in both frames."""
+    one, two = (cv2.distanceTransform(has_data(each).view(np.uint8), cv2.DIST_L2, 3) for each in (first, second))
+    return np.minimum(one, _warp(two.clip(max=REACH), flow, cv2.INTER_LINEAR)) / REACH
+
+
+def _extended(flow: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Smoothly, from where it is trusted to the edges and beyond."""
+    return interpolated(flow, _depth(first, second, flow) ** 2)
 
 
 def _completed(first: np.ndarray, second: np.ndarray, flow: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -43,12 +72,11 @@ def _completed(first: np.ndarray, second: np.ndarray, flow: np.ndarray) -> tuple
     for _ in range(3):
         back = -_warp(flow, back, cv2.INTER_LINEAR)
     known, other_known = has_data(first), has_data(second)
-    shown = _warp(other_known.astype(np.float32), flow, cv2.INTER_LINEAR) > 0.99
-    theirs = _warp(interpolated(second, other_known), flow, cv2.INTER_CUBIC)
-    one = interpolated(np.where(known[..., None], first, theirs), known | shown)
-    return one, np.where(other_known[..., None], second, _warp(one, back, cv2.INTER_CUBIC))
+    theirs = _warp(second, flow, cv2.INTER_CUBIC)
+    one = interpolated(both := cv2.copyTo(first, known.view(np.uint8), theirs), has_data(both))
+    return one, cv2.copyTo(second, other_known.view(np.uint8), _warp(one, back, cv2.INTER_CUBIC))
 
 
 def _warp(image: np.ndarray, flow: np.ndarray, interpolation: int) -> np.ndarray:
-    y, x = np.indices(flow.shape[:2], np.float32)
+    y, x = np.arange(len(flow), dtype=np.float32)[:, None], np.arange(flow.shape[1], dtype=np.float32)
     return cv2.remap(image, x + flow[..., 0], y + flow[..., 1], interpolation, borderMode=cv2.BORDER_REPLICATE)

@@ -23,7 +23,8 @@ def model_label(url: str | None, estimator: FlowEstimator) -> str:
     if is_built_in(url):
         return model_name(url)
     place = re.sub(r"(?<=://)[^/]*@|\?.*", "", url) if "://" in url else url
-    return f"{place.encode(errors='replace').decode()} (tensors {tensors_hash(estimator)})"
+    labels = f"; trained with the labels of {', '.join(sets)}" if (sets := estimator.labelled_sets) else ""
+    return f"{place} (tensors {tensors_hash(estimator)}{labels})".encode(errors="replace").decode()
 
 
 def provenance_of(url: str | None, estimator: FlowEstimator) -> dict[str, str]:

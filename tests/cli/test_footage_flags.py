@@ -93,7 +93,7 @@ def test_still_gifs_beside_other_frames_are_left_out(command, tmp_path, frames, 
 def test_channels_in_turn_get_a_warning_without_the_flag(command):
     other = panning(3, step=(0, 1), seed=1)[..., 1]
     tifffile.imwrite("both.tif", np.stack([GREY[:3], other], axis=1).reshape(6, *other.shape[1:]))
-    assert "add --interleaved 2" in table(command, "both.tif")[2]
+    assert "add --interleaved 2" in command("predict", "both.tif", "-o", "mixed.csv").err
     assert "add --interleaved 2" in command("evaluate", "both.tif").err
     assert "warning" not in table(command, "both.tif", "--interleaved", 2, "--channel", 0)[2]
 

@@ -5,6 +5,7 @@ import pytest
 import tifffile
 
 import tacitflow
+from tacitflow.formats.colour_wheel import colour_flow
 from tacitflow.formats.flow_files import read_flow
 from tests.clips import panning, write_frames, write_mp4, write_video
 from tests.results import rows_of
@@ -91,10 +92,10 @@ def test_measurements_are_in_physical_units_within_the_mask(command, frames, tmp
         assert [float(row[f"{name}_um_per_s"]) for row in rows] == pytest.approx([value] * 2, abs=0.25)
     with tifffile.TiffFile(out / "flow.tif") as tiff:
         stack, described = tiff.asarray(), tiff.imagej_metadata
-        assert (tiff.series[0].axes, stack.dtype, stack.shape) == ("TCYX", np.float32, (2, 2, 64, 80))
+        assert (tiff.series[0].axes, stack.dtype, stack.shape) == ("TCYX", np.float32, (2, 3, 64, 80))
         assert (described["unit"], described["finterval"], tiff.pages.first.resolution) == ("um", 0.1, (2, 2))
-    assert (np.isfinite(stack) == mask).all()
-    assert np.nanmean(stack[1, 0]) == pytest.approx(float(rows[1]["mean_u_um_per_s"]), rel=1e-4)
+    assert (np.isfinite(stack[:, :2]) == mask).all()
+    assert stack[1, 0][stack[1, 2] == 1].mean() == pytest.approx(float(rows[1]["mean_u_um_per_s"]), rel=1e-4)
 
 
 def test_the_table_marks_repeats_and_cuts_and_keeps_names_as_text(command, tmp_path):
@@ -104,6 +105,7 @@ def test_the_table_marks_repeats_and_cuts_and_keeps_names_as_text(command, tmp_p
     assert [row["note"] for row in rows] == ["", "", "repeat", "", "", "cut", "", "", ""]
     assert (rows[0]["name"], rows[5]["mean_speed_px_per_frame"]) == ("'=f0", "")
     assert "span a cut" in result.err
+    assert "span a cut" in command("predict", "frames", "-o", "flow/").err
 
 
 def test_a_side_by_side_video_has_the_rate_of_its_source_and_stands_upright(command, tmp_path):
@@ -111,20 +113,20 @@ def test_a_side_by_side_video_has_the_rate_of_its_source_and_stands_upright(comm
     with av.open(str(command("predict", "phone.mp4", "-o", "flow.mp4").folder)) as container:
         assert container.streams.video[0].average_rate == 12
         pictures = np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
-    assert pictures.shape == (3, 64, 160, 3)
-    assert np.abs(pictures[:, :, :80].astype(int) - FRAMES[:3]).mean() < 12
+    assert pictures.shape == (3, 64 + 24, 160, 3)
+    assert np.abs(pictures[:, :64, :80].astype(int) - FRAMES[:3]).mean() < 12
 
 
 def test_one_colour_scale_serves_a_whole_clip(command, tmp_path):
     frames = write_frames(tmp_path / "frames", panning(7, (64, 80), (1, 0))[[0, 4, 6, 6]])
     out = command("predict", frames, "-o", "out", "-f", "colour").folder
-    paleness = [np.median(cv2.imread(str(out / f"f{n}_colour.png")).min(axis=-1)) for n in range(3)]
+    paleness = [np.median(cv2.imread(str(out / f"f{n}_colour.png"))[:64].min(axis=-1)) for n in range(3)]
     assert paleness == pytest.approx([0, 128, 255], abs=25)
 
 
 def test_identical_frames_are_drawn_near_white(command, frames):
     out = command("predict", frames / "f0.png", frames / "f0.png", "-o", "still.jpg").folder
-    assert np.percentile(cv2.imread(str(out)), 2) > 225
+    assert np.percentile(cv2.imread(str(out))[:64], 2) > 225
 
 
 def test_each_clip_gets_a_folder(command, frames, tmp_path):
@@ -140,6 +142,23 @@ def test_nothing_is_overwritten_unless_asked(command, frames, tmp_path):
     assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["mine"]
     assert len(flows_in(command("predict", frames, "-o", "out", "--overwrite").folder)) == 3
     assert "one of the inputs" in command("predict", frames, "-o", frames, "-f", "kitti", "--overwrite").refusal()
+
+
+def test_overwriting_leaves_only_the_new_results_and_the_files_that_are_not_ours(command, frames):
+    out = command("predict", frames, "-o", "out", "--backward").folder
+    assert command("predict", frames, "-o", "out", "-f", "csv").code == 0
+    for name in ("f3.flo", "f2.flo"):
+        (out / name).write_text("mine")
+    assert command("predict", frames, "-o", "out", "--stride", 3, "--overwrite").code == 0
+    assert sorted(path.name for path in out.iterdir()) == ["f0.flo", "f2.flo", "f3.flo", "speed.csv"]
+
+
+def test_a_legend_lies_beside_the_data(command, frames):
+    out = command("predict", frames, "-o", "out", "-f", "colour,arrows,npy", "--max-speed", 3).folder
+    colour, arrows = (cv2.imread(str(out / f"f0_{name}.png"))[..., ::-1] for name in ("colour", "arrows"))
+    assert np.array_equal(colour[:64], colour_flow(np.load(out / "f0.npy"), 3))
+    assert not (arrows[:64] == 255).all(axis=-1).any()
+    assert all(picture[64:].min() < 128 < np.median(picture[64:]) for picture in (colour, arrows))
 
 
 def test_results_go_to_a_bucket(command, frames, bucket, s3_server):

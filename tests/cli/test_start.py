@@ -8,7 +8,7 @@ from tests.clips import panning, write_frames
 HEAVY = (
     *("tacitflow.trainer", "tacitflow.methods", "tacitflow.datasets", "tacitflow.augment"),
     *("torch._dynamo", "torch._inductor", "torch.onnx", "torch.distributed.fsdp", "torch.distributed.tensor", "sympy"),
-    *("tensorboard", "matplotlib", "jinja2", "netCDF4", "aiohttp", "transformers", "onnxruntime"),
+    *("tensorboard", "matplotlib", "jinja2", "netCDF4", "aiohttp", "transformers", "onnxruntime", "av"),
 )
 
 

@@ -72,6 +72,29 @@ def test_two_images_are_paired_as_given(tmp_path):
     np.testing.assert_array_equal(all_frames(clips_of(tmp_path / "f1.png", tmp_path / "f0.png")[0]), frames[::-1])
 
 
+@pytest.mark.parametrize(
+    ("named", "order"),
+    [
+        ("unloaded f1 f2 f10", "unloaded f1 f2 f10"),
+        ("unloaded f1 f10 f2", "unloaded f1 f2 f10"),  # as a shell expands f*
+        ("unloaded f*", "unloaded f1 f2 f10"),
+        ("f1 unloaded f2", "f1 unloaded f2"),
+        ("f10 f2 f1", "f10 f2 f1"),
+    ],
+)
+def test_files_that_are_named_one_by_one_are_all_used_in_that_order(tmp_path, named, order):
+    write_frames(tmp_path, panning(4, (8, 8)), ["unloaded.png", "f1.png", "f2.png", "f10.png"])
+    (clip,) = clips_of(*(tmp_path / f"{name}.png" for name in named.split()))
+    assert [clip.frame_name(place) for place in range(len(clip))] == order.split()
+
+
+def test_a_lone_frame_beside_a_series_of_its_size_is_not_dropped(tmp_path):
+    write_frames(write_frames(tmp_path, panning(3, (8, 8)), "s3-{}.png"), panning(1, (9, 9)), ["setup.png"])
+    assert len(clips_of(tmp_path)[0]) == 3
+    with pytest.raises(InputError, match=r"s3 Reference\.png has the size of the frames beside it"):
+        clips_of(write_frames(tmp_path, panning(1, (8, 8)), ["s3 Reference.png"]))
+
+
 def test_missing_footage_is_named(tmp_path):
     with pytest.raises(InputError, match=f"{tmp_path} holds no video"):
         clips_of(tmp_path)

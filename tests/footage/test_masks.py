@@ -71,7 +71,7 @@ def test_labels_keep_their_names(tmp_path, name, image, names):
 @pytest.mark.filterwarnings("ignore:.*stored as RGB")
 @pytest.mark.parametrize("count", [3, 4], ids=["a mask a pair", "a mask a frame"])
 @pytest.mark.parametrize("kind", ["plain", "slices", "folder"])
-def test_each_pair_uses_its_first_frames_mask(tmp_path, kind, count):
+def test_each_frame_has_its_own_mask_and_a_last_one_without_is_whole(tmp_path, kind, count):
     stack = np.stack([np.roll(DISC, 4 * n, axis=1) for n in range(count)]).astype(np.uint8)
     if kind == "folder":
         write_frames(tmp_path / "masks.tif", stack)
@@ -79,8 +79,9 @@ def test_each_pair_uses_its_first_frames_mask(tmp_path, kind, count):
         tifffile.imwrite(
             tmp_path / "masks.tif", stack, **({"imagej": True, "metadata": {"axes": "ZYX"}} if kind == "slices" else {})
         )
-    for mask, pair in zip(stack, masked(tmp_path, "masks.tif").pairs([0, 1, 2], 1), strict=False):
-        np.testing.assert_array_equal(np.isfinite(pair).all(axis=-1), [mask, mask])
+    masks = [*stack, np.ones_like(DISC)]
+    for start, pair in enumerate(masked(tmp_path, "masks.tif").pairs([0, 1, 2], 1)):
+        np.testing.assert_array_equal(np.isfinite(pair).all(axis=-1), masks[start : start + 2])
 
 
 def test_what_lies_outside_the_mask_does_not_set_the_scale(tmp_path):

@@ -1,14 +1,14 @@
 """Displacement from a reference frame, and tracks, on footage whose motion is known."""
 
-import csv
-
 import numpy as np
 import pytest
 import tifffile
 
 from tacitflow import load
 from tacitflow.inference.motion.sampling import grid_of, sample
-from tests.clips import all_frames, clips_of, panning, write_frames
+from tests.clips import clips_of, panning, write_frames
+from tests.lab_scenes import dim_stack
+from tests.support import shared_folder
 
 STEP = np.array([0.7, -0.4])
 INNER = np.s_[..., 12:-12, 12:-12, :]
@@ -22,11 +22,6 @@ def biased(monkeypatch):
     flows = FlowEstimator._flows
     monkeypatch.setattr(FlowEstimator, "_flows", lambda *given, **more: [0.9 * f for f in flows(*given, **more)])
     return load(device="cpu")
-
-
-def rows_of(path):
-    with open(path, newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
 
 
 def test_cubic_sampling_does_not_shift_a_smooth_image():
@@ -96,30 +91,36 @@ def test_other_footage_is_aligned_with_all_its_channels(command, tmp_path, kind)
     assert set(np.unique(aligned[aligned < -50])) <= {-9999}
 
 
-def test_points_are_followed_from_their_own_frames_until_they_leave(command, tmp_path):
-    clip = write_frames(tmp_path / "clip", panning(4))
-    (tmp_path / "points.csv").write_text("id,x,y,frame\n=cell,20,20,0\nedge,60,20,0\nlate,30.5,10,2\n")
-    rows = rows_of(command("track", clip, "--points", "points.csv", "-o", "tracks.csv").folder)
-    assert list(rows[0]) == ["id", "frame", "x", "y", "visible"]
-    found = {(row["id"], int(row["frame"])): (float(row["x"]), float(row["y"]), int(row["visible"])) for row in rows}
-    assert found["'=cell", 3] == pytest.approx((26, 23, 1), abs=0.1)
-    assert found["late", 3] == pytest.approx((32.5, 11, 1), abs=0.1)
-    assert [found["edge", frame][2] for frame in range(4)] == [1, 1, 0, 0]
-    assert len(rows) == 10
-    assert "exists" in command("track", clip, "--grid", 16, "-o", "tracks.csv").refusal()
-    assert (
-        "is one of the inputs"
-        in command("track", clip, "--points", "points.csv", "-o", "points.csv", "--overwrite").refusal()
+def test_a_black_frame_is_stepped_over():
+    frames, estimator = panning(5, step=(3, 0)), load(device="cpu")
+    without = list(estimator.sequence(frames[[0, 1, 3, 4]], reference=0))
+    frames[2] = 0
+    found = list(estimator.sequence(frames, reference=0, valid=True))
+    assert not found.pop(2).valid.any()
+    np.testing.assert_array_equal([motion.flow for motion in found], without)
+    assert found[-1].flow[found[-1].valid].mean(axis=0) == pytest.approx((12, 0), abs=0.05)
+
+
+def test_speckle_has_the_bias_of_a_direct_pair():
+    reference, _, *moved = sorted(shared_folder("samples/speckle").iterdir())
+    frames, estimator = (
+        np.stack([tifffile.imread(path)[:160, :160] for path in (reference, *moved[:8])]),
+        load(device="cpu"),
     )
+    followed, direct = (
+        np.stack(list(estimator.sequence(frames, reference=0))),
+        np.stack([estimator(frames[0], each) for each in frames]),
+    )
+    biases = [np.abs(each[INNER].mean(axis=(1, 2)) - np.arange(9)[:, None] / 10).max() for each in (followed, direct)]
+    assert biases[0] < biases[1] + 0.002
 
-    video = all_frames(clips_of(command("track", clip, "--grid", 16, "-o", "tracks.mp4").folder)[0])
-    assert video.shape == (4, 48, 64, 3)
 
-
-def test_a_point_that_is_covered_stays_hidden():
-    frames = panning(5, (64, 96), step=(0, 0))
-    for time, frame in enumerate(frames):
-        frame[16:48, 6 * time : 6 * time + 32] = panning(1, (32, 32), seed=3)[0]
-    *_, last = load(device="cpu").track(frames, [[42, 32], [85, 32], [16, 32]])
-    assert last.visible.tolist() == [False, True, True]
-    assert last.points[1:] == pytest.approx(np.array([[85, 32], [40, 32]]), abs=0.3)
+@pytest.mark.parametrize("photons", [0.3, 1])
+def test_a_dim_stack_is_no_worse_than_one_correlation(photons):
+    frames, shifts = dim_stack(5, photons)
+    spectra = np.fft.rfft2(frames - frames.mean())
+    peaks = np.fft.irfft2(spectra[0].conj() * spectra).reshape(5, -1).argmax(axis=1)
+    rigid = (np.column_stack(np.unravel_index(peaks, (128, 128)))[:, ::-1] + 64) % 128 - 64
+    found = np.stack(list(load(device="cpu").sequence(frames, reference=0)))
+    error = np.linalg.norm(found - shifts[:, None, None], axis=-1)[1:].mean()
+    assert error < min(np.linalg.norm(rigid - shifts, axis=-1)[1:].mean(), 0.53)

@@ -8,6 +8,7 @@ from tacitflow.inference.estimator import both_ways, one_way
 from tacitflow.inference.metrics import misfit_tally, total, warp_tally
 from tacitflow.inference.motion.pairs import visibility
 from tests.clips import panning
+from tests.lab_scenes import particles, smooth_noise
 
 Y, X = np.indices((96, 96))
 DEPTH = 40 - np.hypot(Y - 48, X - 48)  # px from the edge of a disc
@@ -27,6 +28,21 @@ def test_a_still_edge_does_not_drag_the_flow(scene):
     flow = tacitflow.load()(*disc_of(SCENES[scene]))
     np.testing.assert_array_equal(np.isfinite(flow).all(axis=-1), DEPTH > 0)
     assert np.linalg.norm(flow - (4, 0), axis=-1)[DEPTH >= 8].max() < 0.2
+
+
+@pytest.mark.parametrize("scene", ["smooth", "particles"])
+def test_large_frames_take_one_pass_at_their_own_size(scene):
+    light = 0.5 + 0.15 * smooth_noise(292, 6) if scene == "smooth" else particles([0], 292)[0]
+    frames = np.stack([light[:288, 4:], light[:288, :-4]])[..., None].repeat(3, axis=-1).astype(np.float32)
+    depth, estimator, sizes = 140 - np.hypot(*(np.indices((288, 288)) - 144)), tacitflow.load(), []
+
+    def estimate(first, second):
+        sizes.append(first.size)
+        return one_way(estimator, first, second)
+
+    flow = one_way(estimate, *np.where(depth[..., None] > 0, frames, np.nan))
+    assert sum(sizes) < 1.25 * frames[0].size
+    assert np.linalg.norm(flow - (4, 0), axis=-1)[depth >= 8].max() < 0.2
 
 
 def test_each_flow_is_unknown_where_its_own_frame_has_no_data():

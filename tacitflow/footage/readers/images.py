@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from tacitflow import storage
-from tacitflow.footage.clip import Calibration, Clip, Stored
+from tacitflow.footage.clip import Calibration, Clip, MapGrid, Stored, check_one_grid
 from tacitflow.footage.naming.timeline import Timeline
 from tacitflow.footage.planes import Planes
 from tacitflow.footage.readers.image_files import read_still
@@ -30,13 +30,21 @@ class Images(Clip):
     def files(self) -> Sequence[str]:
         return self.urls
 
-    @cached_property
+    @property
     def calibration(self) -> Calibration:  # type: ignore[override]
-        """That of the first file. If it cannot be read, that is reported with its frame."""
+        return self._first.calibration if self._first else Calibration()
+
+    @property
+    def map_grid(self) -> MapGrid | None:  # type: ignore[override]
+        return self._first.map_grid if self._first else None
+
+    @cached_property
+    def _first(self) -> Stack | None:
+        """The file that gives the scales. If it cannot be read, that is reported with its frame."""
         with suppress(InputError):
             if storage.suffix(self.url) in STACK_SUFFIXES:
-                return Stack(self.url, self._planes).calibration
-        return Calibration()
+                return Stack(self.url, self._planes)
+        return None
 
     @property
     def runs(self) -> list[range]:
@@ -57,6 +65,7 @@ class Images(Clip):
             if storage.suffix(url) in STACK_SUFFIXES:
                 if len(stack := Stack(url, self._planes)) > 1:
                     raise InputError(f"{url} is a stack of {len(stack)} frames among single ones; name it by itself.")
+                check_one_grid(self, stack)
                 yield from stack.read([0])
                 continue
             yield read_still(url, self._planes)

@@ -1,14 +1,30 @@
-"""Footage that a program holds as an array."""
+"""Footage that a program holds as an array, or gives frame by frame."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any
 
 import numpy as np
+import torch
 
-from tacitflow.footage.clip import Clip
+from tacitflow.footage.clip import FRAMES_SAMPLED, Clip
+from tacitflow.footage.intensity import Scale, find_scale
 from tacitflow.footage.planes import Planes
 from tacitflow.footage.readers.arrays.look import Look
 from tacitflow.formats.frames import MOST_CHANNELS
 from tacitflow.utils.errors import InputError
+
+ENDLESS = 10**15  # frames
+
+
+def as_array(frames: Any) -> np.ndarray:
+    """What a masked array hides has no data."""
+    if isinstance(frames, torch.Tensor):
+        return frames.numpy(force=True)
+    values = np.ma.asanyarray(frames)
+    return values.astype(np.result_type(values, np.float32)).filled(np.nan) if np.ma.is_masked(values) else values.data
 
 
 def array_axes(frames: np.ndarray) -> str:
@@ -41,3 +57,51 @@ class ArrayClip(Clip):
 
     def read(self, places: Sequence[int]) -> Iterator[np.ndarray]:
         return (Look().shown(self._frames[place], self._nodata) for place in places)
+
+
+class Stream(Clip):
+    """Frames from an iterator, which may never end. The first few set the scale, and only those can be read twice."""
+
+    url = name = "the generator"
+
+    def __init__(self, frames: Iterator[Any], planes: Planes) -> None:
+        self._rest = (
+            next(ArrayClip(np.broadcast_to(each, (2, *each.shape)), planes).read([0])) for each in map(as_array, frames)
+        )
+        self._first = list(islice(self._rest, FRAMES_SAMPLED))
+        self._taken = len(self._first)
+        if self._taken < 2:
+            raise InputError("Flow needs two frames, and the generator gave fewer.")
+
+    def __len__(self) -> int:
+        return len(self._first) if len(self._first) < FRAMES_SAMPLED else ENDLESS
+
+    @cached_property
+    def scale(self) -> Scale:
+        return find_scale((self.masked(*each) for each in enumerate(self._first)), self.url)
+
+    def read(self, places: Sequence[int]) -> Iterator[np.ndarray]:
+        for place in places:
+            if place < len(self._first):
+                yield self._first[place]
+                continue
+            if place < self._taken:
+                raise InputError(
+                    f"A generator is read once, so the reference must be among its first {FRAMES_SAMPLED} frames."
+                )
+            frame, self._taken = next(islice(self._rest, place - self._taken, None), None), place + 1
+            if frame is None:
+                return
+            yield frame
+
+    def starts(self, stride: int) -> Sequence[int]:  # type: ignore[override]
+        return range(len(self) - stride)
+
+    def pairs(self, starts: Sequence[int], stride: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """All of them."""
+        held: deque[np.ndarray] = deque(maxlen=stride)
+        for place, frame in enumerate(self.scaled(range(len(self)))):
+            if place >= stride:
+                self.check_sizes(place - stride, held[0], place, frame)
+                yield held[0], frame
+            held.append(frame)

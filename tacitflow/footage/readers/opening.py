@@ -6,10 +6,13 @@ from tacitflow.footage.planes import Planes
 from tacitflow.footage.readers.image_files import ANIMATION_SUFFIXES, Animation, is_animation
 from tacitflow.footage.readers.stack import STACK_SUFFIXES, TIFF_SUFFIXES
 from tacitflow.footage.readers.stack_search import Stacks
-from tacitflow.footage.readers.video import VIDEO_SUFFIXES, Video
 from tacitflow.formats.frames import FRAME_SUFFIXES
 
 IMAGE_SUFFIXES = (*FRAME_SUFFIXES, *ANIMATION_SUFFIXES, *TIFF_SUFFIXES, ".npy")  # such a file may be one frame
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".ogv", ".3gp", ".mxf"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".h264", ".h265", ".y4m"),
+)
 
 
 def is_footage(url: str) -> bool:
@@ -34,6 +37,8 @@ class Opener:
             return [*self.stacks.clips(url)]
         if storage.suffix(url) in ANIMATION_SUFFIXES:
             return [Animation(url, self.planes)]
+        from tacitflow.footage.readers.video import Video  # only a video needs PyAV
+
         return [Video(url, self.planes, self.check)]
 
 

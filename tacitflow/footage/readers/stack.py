@@ -35,6 +35,7 @@ class Stack(Clip):
         if planes.nodata is not None and not can_hold(first.dtype, planes.nodata):
             raise InputError(f"--nodata {planes.nodata:g} cannot occur in {self.url}, which is {first.dtype.name}.")
         self.doubtful = first.doubtful and len(series.parts) == 1 and not planes.axes  # 3 or 4 frames, or one in colour
+        self.map_grid = series.map_grid
         self._seconds = self._own_times(first)
         size, interval = series.calibration.pixel_size, series.calibration.interval
         if interval is None and self._seconds is not None:

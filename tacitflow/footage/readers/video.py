@@ -31,10 +31,6 @@ from tacitflow.utils.errors import InputError
 
 log = logging.getLogger(__name__)
 
-VIDEO_SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".ogv", ".3gp", ".mxf"),
-    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".h264", ".h265", ".y4m"),
-)
 WORTH_A_SEEK = 64  # frames
 
 

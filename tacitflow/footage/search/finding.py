@@ -7,12 +7,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tacitflow import storage
+from tacitflow.footage.background import WithoutBackground
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.naming.timeline import Timeline
 from tacitflow.footage.planes import ChannelNeeded, Planes
 from tacitflow.footage.readers.images import Images
 from tacitflow.footage.readers.opening import Opener
 from tacitflow.footage.search.account import Account, pairing_line, unclear_steps
+from tacitflow.footage.search.lone_frames import as_named, check_lone_frames
 from tacitflow.footage.search.names import exposures, family, natural_order, series
 from tacitflow.footage.search.pairing import Pairing, double_frames, joined, matched, one_channel, uneven_exposures
 from tacitflow.footage.search.searching import find_files, open_files
@@ -65,6 +67,7 @@ def find_footage(
     how += f" of channel {planes.channel} of {planes.interleaved}" * bool(planes.interleaved)
     how += " across the joined files" * pairing.join
     line = pairing_line(how, clips, search.offered, stride)
+    clips = [WithoutBackground(clip, planes.background) if planes.background else clip for clip in clips]
     return Footage(_named_apart(clips), Account(line, search.doubts))
 
 
@@ -96,7 +99,11 @@ class _Search:
         if self.pairing.join:
             parts = [part for name in inputs for part in self._parts(self._files([name]), len(inputs) == 1)]
             return self._of_one_channel([self._joined(parts)])
-        return self._of_one_channel(self._two_images(inputs) or self._open(self._files(inputs)))
+        if not (clips := self._two_images(inputs)):
+            clips = as_named(inputs, urls := self._files(inputs), self._open(urls), self.planes)
+            if self.check:
+                check_lone_frames(clips)
+        return self._of_one_channel(clips)
 
     def first_with_second(self, inputs: Sequence[str], pattern: str) -> Clip:
         seconds = dict.fromkeys(self._files([pattern]))

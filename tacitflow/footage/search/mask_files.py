@@ -1,11 +1,9 @@
 """Masks and label images as people save them: an image, a stack, or a folder with an image for each frame."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-import cv2
 import numpy as np
 
 from tacitflow import storage
@@ -13,6 +11,7 @@ from tacitflow.footage.clip import Clip
 from tacitflow.footage.masks import Masks
 from tacitflow.footage.planes import Planes
 from tacitflow.footage.readers.images import Images
+from tacitflow.footage.readers.memory import ENDLESS
 from tacitflow.footage.readers.opening import is_one_image
 from tacitflow.footage.search.finding import find_clips
 from tacitflow.footage.search.pairing import Pairing
@@ -21,10 +20,7 @@ from tacitflow.formats.image_headers import open_image, orientation, refusing_da
 from tacitflow.storage import read_cache
 from tacitflow.utils.errors import InputError
 
-log = logging.getLogger(__name__)
-
 MOST_LABELS = 100_000
-NARROW = 24  # px; in a region narrower than this, a few pixels of motion take much of it out of view
 LOSSY_SUFFIXES = (".jpg", ".jpeg")
 DRAWING_SUFFIXES = (".png", ".gif", ".bmp", ".webp")
 
@@ -38,9 +34,8 @@ def with_masks(clips: Sequence[Clip], name: str | None, join: bool = False) -> S
     for clip in clips:
         pairs = len(clip) // 2 if clip.double_frames else len(clip) - 1
         if masks.count not in (1, pairs, len(clip)):
-            raise InputError(
-                f"{name} holds {masks.count:,} masks, but the clip from {clip.url} has {len(clip):,} frames."
-            )
+            length = "an unknown number of" if len(clip) == ENDLESS else f"{len(clip):,}"
+            raise InputError(f"{name} holds {masks.count:,} masks, but the clip from {clip.url} has {length} frames.")
         frame = next((each for each in clip.tolerant(range(len(clip))) if not isinstance(each, InputError)), None)
         if frame is not None:
             clip.check_mask(masks, 0, frame)
@@ -73,28 +68,19 @@ def _open_as(name: str, planes: Planes, join: bool) -> Clip:
 def _examined(name: str, source: Clip) -> Masks:
     lossy = source.seeks_slowly or storage.suffix(source.url) in LOSSY_SUFFIXES
     values: set[int] = set()
-    sizes, coloured, soft, width = set(), False, True, 0.0
+    sizes, coloured, soft = set(), False, True
     for image in _images(source, range(len(source))):
         coloured |= _is_coloured(image) and not lossy
         labels = _labels(image, lossy, coloured=_is_coloured(image))
         sizes.add(labels.shape)
         values.update(np.unique(labels).tolist())
         soft = soft and _has_only_soft_edges(labels)
-        if width < NARROW:
-            width = max(width, 2 * float(cv2.distanceTransform((labels != 0).astype(np.uint8), cv2.DIST_L2, 3).max()))
         if len(values) > MOST_LABELS + 1:
             raise InputError(f"{name} has more than {MOST_LABELS:,} labels.")
     if len(sizes) > 1:
         raise InputError(f"The masks of {name} differ in size: {' and '.join(map(show_size, sorted(sizes)[:2]))}.")
     if not (found := sorted(values - {0})):
         raise InputError(f"{name} is black all over, so it leaves no region to measure.")
-    if width < NARROW:
-        log.warning(
-            "The regions of %s are at most %.0f px wide, and motion of over a quarter of that may be missed. "
-            "Widen them if the scene around them moves alike.",
-            name,
-            width,
-        )
     is_labelled = len(found) > 1 and not soft
     read = partial(_read, source, lossy, coloured)
     return Masks(name, source.files, read, len(source), label_values=found * is_labelled, coloured=coloured)

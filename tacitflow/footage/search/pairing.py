@@ -66,7 +66,9 @@ def _check_alike(parts: Sequence[Clip]) -> None:
     first, kind = parts[0], described(parts[0])
     for part in parts[1:]:
         if (other := described(part)) != kind:
-            raise InputError(f"--join needs frames of one kind, but {first.url} is {kind} and {part.url} is {other}.")
+            raise InputError(
+                f"A recording needs frames of one kind, but {first.url} is {kind} and {part.url} is {other}."
+            )
     for one, two in pairwise(part for part in parts if len(part) > 1):  # a single frame has no interval
         steady = one.seconds(0) is None and two.seconds(0) is None
         intervals = [(each.calibration.interval or 0, 1 / each.rate if each.rate else 0) for each in (one, two)]

@@ -55,7 +55,8 @@ def _files(name: str) -> Iterator[str]:
         yield from without_results(_files_below(storage.absolute(name), MAX_DEPTH))
     elif matches := storage.matching(name):
         for url in without_results(sorted(matches, key=natural_order)):
-            yield from [url] * is_footage(url) if storage.is_file(url) else _files(url)
+            is_file = (is_footage(url) and not storage.is_local(url)) or storage.is_file(url)  # which spares a request
+            yield from [url] * is_footage(url) if is_file else _files(url)
     else:
         raise InputError(f"{name} does not exist.")
 

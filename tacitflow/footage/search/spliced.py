@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from tacitflow.footage.clip import Clip, Stored
+from tacitflow.footage.clip import Clip, Stored, check_one_grid
 
 Read = TypeVar("Read")
 
@@ -36,6 +36,8 @@ class Spliced(Clip):
         self.name, self.frames, self._moments, self._seconds = name, frames, moments, seconds
         self.parts = list(dict.fromkeys(frame.clip for frame in frames))
         first = self.parts[0]
+        for part in self.parts[1:] if first.map_grid else ():
+            check_one_grid(first, part)
         self.url, self.rate, self.calibration = first.url, first.rate, first.calibration
         self.seeks_slowly = any(part.seeks_slowly for part in self.parts)
         self.double_frames = moments is None

@@ -1,15 +1,17 @@
 """Frames as people hold them in Python: arrays and tensors, one or a batch, with their channels first or last."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tacitflow.formats.frames import MOST_CHANNELS, RANGE_SLACK
+from tacitflow.formats.frames import MOST_CHANNELS, RANGE_SLACK, as_frames
 from tacitflow.inference.motion.pairs import Motion
 from tacitflow.utils.errors import InputError
+
+FAR_OUTSIDE = 4.0  # another network's output may overshoot [0, 1], but not so far
 
 
 def is_batch(frames: np.ndarray) -> bool:
@@ -27,6 +29,15 @@ def check_batches(first: np.ndarray, second: np.ndarray) -> None:
         )
 
 
+def as_pair(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `as_frames`. What a masked array hides has no data."""
+    frames = as_frames(np.ma.filled(first, 0), np.ma.filled(second, 0))
+    for frame, given in zip(frames, (first, second), strict=True):
+        if np.ma.is_masked(given):
+            frame[np.atleast_3d(np.ma.getmaskarray(given)).any(axis=-1)] = np.nan
+    return frames
+
+
 def stacked(motions: list[Motion[np.ndarray]]) -> Motion[np.ndarray]:
     fields: list[Any] = [None if own[0] is None else np.stack(own) for own in zip(*motions, strict=True)]
     return Motion(*fields)
@@ -38,6 +49,17 @@ def unit_range(frames: Tensor, dtype: torch.dtype) -> Tensor:
     if not frames.is_floating_point():
         raise InputError(f"Tensors of frames must hold uint8, uint16, or floats in [0, 1], not {frames.dtype}.")
     return frames.to(dtype)
+
+
+def refusing_bytes(motion: Motion[Tensor], frames: Sequence[Tensor]) -> Motion[Tensor]:
+    """Floats from 0 to 255 are refused. To raise an error, the host would wait for a GPU, so there all is NaN."""
+    too_large = torch.stack([frame.detach().abs().amax() for frame in frames]).amax() > FAR_OUTSIDE
+    if not too_large.is_cpu or torch.compiler.is_compiling():
+        fields: list[Any] = [each if each is None else each.masked_fill(too_large, torch.nan) for each in motion]
+        return Motion(*fields)
+    if too_large:
+        raise InputError("Float frames must lie in [0, 1]; divide 0 to 255 by 255.")
+    return motion
 
 
 def on_tensors(run: Callable[[Tensor, Tensor], Motion[Tensor]], first: Tensor, second: Tensor) -> Motion[Tensor]:

@@ -5,9 +5,12 @@ from collections.abc import Iterable
 import cv2
 import numpy as np
 
-from tacitflow.footage.no_data import has_data
+from tacitflow.footage.no_data import SMALL_HOLE, far_from_holes, has_data
+from tacitflow.inference.motion.sampling import grid_of, is_inside
 
 WINDOW = 13  # px
+MARGIN = 8  # px; beside an edge of the data, a network's flow errs by too little to be invalid, but enough for a slope
+ENOUGH = 0.5  # of a whole window's spread, which the known pixels must have in every direction
 DERIVED = {
     "vorticity": ("vorticity",),
     "divergence": ("divergence",),
@@ -15,10 +18,17 @@ DERIVED = {
 }
 
 
+def inner_flow(flow: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """With NaN where it is not valid, or near an edge of the frame or of a large hole."""
+    inner = far_from_holes(np.pad(is_inside(grid_of(flow) + flow, flow), SMALL_HOLE), MARGIN)
+    return np.where((valid & inner[SMALL_HOLE:-SMALL_HOLE, SMALL_HOLE:-SMALL_HOLE])[..., None], flow, np.nan)
+
+
 def gradient(flow: np.ndarray, window: int) -> np.ndarray:
     """H x W x 2 x 2: the slopes of u and of v, along x and along y. They are NaN where the flow is.
 
-    They are those of a plane that is fitted to the known pixels in a square window, with Hann's weights.
+    They are those of a plane that is fitted to the known pixels in a square window, with Hann's weights. They are NaN
+    too where those pixels lie so much to one side, or are so few, that the slopes would be far noisier than elsewhere.
     """
     offsets = np.arange(window, dtype=np.float64) - window // 2
     weights, known = np.cos(np.pi * offsets / (window + 1)) ** 2, has_data(flow)
@@ -35,7 +45,8 @@ def gradient(flow: np.ndarray, window: int) -> np.ndarray:
         xy = moment(ones, 1, 1) - total * x * y
         along_x, along_y = moment(values, 1, 0) - mean * x, moment(values, 0, 1) - mean * y
         determinant = xx * yy - xy * xy
-        determinant[~known | (determinant < 1e-6 * total * total)[..., 0]] = np.nan  # the known pixels lie on a line
+        least = (xx + yy) / 2 - np.sqrt((xx - yy) ** 2 / 4 + xy * xy)
+        determinant[~known | ~(least >= ENOUGH * weights.sum() * (weights * offsets**2).sum())[..., 0]] = np.nan
     slopes = (yy * along_x - xy * along_y, xx * along_y - xy * along_x)
     return (np.stack(slopes, axis=-1) / determinant[..., None]).astype(np.float32)
 

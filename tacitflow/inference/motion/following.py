@@ -1,7 +1,7 @@
 """Each frame's displacement from a reference frame.
 
 Adding up the flow from frame to frame finds large motion, but its errors add up too. So each frame is also warped onto
-the reference by that sum, and the flow that is left between the two corrects it.
+the reference by that sum, and the flow that is left between the two corrects it. Only valid vectors enter either.
 """
 
 import logging
@@ -12,32 +12,34 @@ import cv2
 import numpy as np
 
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.no_data import filled, has_data
+from tacitflow.footage.no_data import filled, has_data, interpolated
 from tacitflow.inference.motion.pairs import Asked, Between, Motion
 from tacitflow.inference.motion.sampling import blurred, completed, grid_of, is_inside, sample
+from tacitflow.inference.motion.validity import grey, valid_pixels
 from tacitflow.utils.errors import InputError
 
 log = logging.getLogger(__name__)
 
 BLUR = 4.0  # px; finer detail of the sum is dropped and found again, or its noise would grow from frame to frame
-SMALL = 1.5  # px; a correction up to this is always taken
-MATCH, MATCH_BLUR = 0.7, 6.0  # a larger one only where the frames then correlate so well, in windows of this deviation
-LOST = 0.5  # of the pixels in view, at which the user is warned
+LOST = 0.5  # of the pixels that are valid from frame to frame; the user is warned if fewer match the reference
+RIGID_REACH, RIGID_BLUR = 8, 2.0  # px, of the one correlation of whole frames that serves where no window can
+CHANCE = 4.0  # deviations of the correlation of noise, below which its peak is not believed
+DIM_BLUR = 24.0  # px, of a displacement between frames whose noise is stronger than their texture
 BLOCK_BYTES = 256 << 20  # of frames that are read at once, to go through them backwards
 
 
-def frames_to_follow(clip: Clip, reference: int, stride: int) -> list[int]:
+def frames_to_follow(clip: Clip, reference: int, stride: int) -> range:
     if clip.double_frames:
         raise InputError("Double frames stand alone, so they have no displacement from a reference frame.")
     if not 0 <= reference < len(clip):
         raise InputError(f"The reference must be a frame of {clip.url}, from 0 to {len(clip) - 1}, not {reference}.")
-    return list(range(reference % stride, len(clip), stride))
+    return range(reference % stride, len(clip), stride)
 
 
 def displacements(
-    between: Between, clip: Clip, places: Sequence[int], reference: int
-) -> Iterator[tuple[np.ndarray, Motion[np.ndarray]]]:
-    """For each place in order: its frame, and where each pixel of the reference lies in it.
+    between: Between, clip: Clip, places: Sequence[int], reference: int, asked: Asked
+) -> Iterator[tuple[tuple[np.ndarray, np.ndarray], Motion[np.ndarray]]]:
+    """For each place in order: its frame and the reference, and where each pixel of the reference lies in it.
 
     The frames before the reference are worked through backwards, so their results wait in a temporary file.
     """
@@ -51,14 +53,18 @@ def displacements(
             except OSError as error:
                 raise InputError(f"Cannot write in {tempfile.gettempdir()}: {error.strerror}; set TMPDIR.") from error
         follower.restart()
-        for number, (place, frame) in enumerate(zip(places, clip.scaled(places), strict=True)):
+        for number, frame in enumerate(clip.scaled(places)):
             if number < count:
                 waiting.seek((count - 1 - number) * size * 3 * 4)
                 found = np.frombuffer(waiting.read(size * 3 * 4), np.float32).reshape(origin.shape)
+            elif number > count:
+                found = follower.advance(places[number], frame)
             else:
-                found = follower.advance(place, frame) if number > count else np.zeros_like(origin)
+                found = np.dstack([still := np.zeros_like(follower.grid), valid_pixels(origin, origin, still)])
             found = np.where(has_data(origin)[..., None], found, np.nan)
-            yield frame, Motion(np.ascontiguousarray(found[..., :2]), occlusion=found[..., 2])
+            flow, valid = np.ascontiguousarray(found[..., :2]), found[..., 2]
+            occlusion = 1 - valid if asked.occlusion else None
+            yield (frame, origin), Motion(flow, occlusion=occlusion, valid=valid == 1 if asked.valid else None)
 
 
 def _backwards(clip: Clip, places: Sequence[int], block: int) -> Iterator[tuple[int, np.ndarray]]:
@@ -76,39 +82,63 @@ class _Follower:
     def restart(self) -> None:
         self.last, self.displacement = self.origin, np.zeros_like(self.grid)
 
-    def flow(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return completed(self.between(first, second, Asked()).flow)
-
     def advance(self, place: int, frame: np.ndarray) -> np.ndarray:
-        """H x W x 3: the displacement, and 1 where it is only the sum, since the reference could not correct it."""
+        """H x W x 3: the displacement, and 1 where it is valid. A frame that holds nothing is stepped over."""
         self.clip.check_sizes(self.reference, self.origin, place, frame)
-        summed = self.displacement + sample(self.flow(self.last, frame), self.grid + self.displacement)
-        guess = blurred(summed, BLUR)
-        rest = self.flow(self.origin, self.seen(frame, guess))
-        corrected = rest + sample(guess, self.grid + rest)
-        matches = _correlation(self.origin, self.seen(frame, corrected)) > MATCH
-        in_view = is_inside(self.grid + summed, frame) & has_data(sample(frame[..., :1], self.grid + summed))
-        taken = in_view & (matches | (np.linalg.norm(corrected - summed, axis=-1) <= SMALL))
-        self.last, self.displacement = frame, np.where(taken[..., None], corrected, summed)
-        counted = in_view & has_data(self.origin)
-        if not self.warned and (taken & counted).sum() <= (1 - LOST) * counted.sum():
+        flow, *_, steady = self.between(self.last, frame, Asked(valid=True))
+        assert steady is not None
+        if steady.any():
+            summed = self.displacement + sample(interpolated(flow, steady), self.grid + self.displacement)
+        else:
+            shift = _rigid_shift(self.origin, self.seen(frame, self.displacement))
+            summed = self.displacement if shift is None else self.displacement + shift
+        corrected, valid = self.corrected(frame, blurred(summed, BLUR))
+        expected = min(steady.sum(), self.in_view(summed, frame).sum())
+        if not self.warned and (valid.sum() < LOST * expected or not valid.any()):
             self.warned = True
-            log.warning(
-                "Most of %s does not match the reference; from there on, flows are only added up, and may drift.",
-                self.clip.where(place),
-            )
-        return np.dstack([self.displacement, ~taken]).astype(np.float32)
+            log.warning("Most of %s does not match the reference, so it is not valid there.", self.clip.where(place))
+        displacement = summed + interpolated(corrected - summed, valid)
+        if _is_mostly_noise(self.origin, self.seen(frame, displacement)):
+            displacement = blurred(displacement, DIM_BLUR)
+        if steady.any() or valid.any() or shift is not None:
+            self.last, self.displacement = frame, displacement
+        return np.dstack([displacement, valid])
+
+    def corrected(self, frame: np.ndarray, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Interpolation shifts fine texture a little, so the frame is moved by whole pixels on average."""
+        mean = guess[has_data(self.origin)].mean(axis=0)
+        guess = guess - (mean - mean.round())
+        seen = self.seen(frame, guess)
+        whole = np.where(has_data(seen)[..., None], seen, self.origin)
+        rest = completed(self.between(self.origin, whole, Asked()).flow)
+        return rest + sample(guess, self.grid + rest), valid_pixels(self.origin, seen, rest)
 
     def seen(self, frame: np.ndarray, displacement: np.ndarray) -> np.ndarray:
-        """The frame, warped onto the reference, which itself stands in for what is out of view."""
+        """The frame, warped onto the reference. What is out of view has no data."""
         points = self.grid + displacement
-        warped = sample(frame, points, cubic=True)
-        return np.where((is_inside(points, frame) & has_data(warped))[..., None], warped, self.origin)
+        return np.where(is_inside(points, frame)[..., None], sample(frame, points, cubic=True), np.nan)
+
+    def in_view(self, displacement: np.ndarray, frame: np.ndarray) -> np.ndarray:
+        return is_inside(self.grid + displacement, frame) & has_data(self.origin)
 
 
-def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    def mean(image: np.ndarray) -> np.ndarray:
-        return cv2.GaussianBlur(image, (0, 0), MATCH_BLUR)
+def _is_mostly_noise(first: np.ndarray, second: np.ndarray) -> bool:
+    """Of two aligned frames: whether they correlate by under a half."""
+    one, two = grey(first), grey(second)
+    known = np.isfinite(one + two)
+    return bool(known.any() and 3 * np.var((one - two)[known]) > np.var((one + two)[known]))
 
-    one, two = (grey - mean(grey) for grey in (filled(frame).mean(axis=-1) for frame in (first, second)))
-    return mean(one * two) / np.sqrt(mean(one * one) * mean(two * two) + 1e-20)
+
+def _rigid_shift(first: np.ndarray, second: np.ndarray) -> np.ndarray | None:
+    """The peak of the two frames' correlation, to a part of a pixel, unless noise could have made it."""
+    one, two = (cv2.GaussianBlur(grey(filled(frame)), (0, 0), RIGID_BLUR) for frame in (first, second))
+    reach = min(RIGID_REACH, (min(one.shape) - 1) // 4)
+    middle = one[reach : len(one) - reach, reach : one.shape[1] - reach]
+    if not (middle.std() and two.std()):
+        return None
+    scores = cv2.matchTemplate(two - two.mean(), middle - middle.mean(), cv2.TM_CCOEFF_NORMED)
+    _, best, _, (x, y) = cv2.minMaxLoc(scores)
+    if not (0 < x < 2 * reach and 0 < y < 2 * reach and best > CHANCE * RIGID_BLUR * np.sqrt(2 * np.pi / middle.size)):
+        return None
+    before, after = np.array([[scores[y, x - 1], scores[y - 1, x]], [scores[y, x + 1], scores[y + 1, x]]])
+    return np.array([x, y], np.float32) - reach + (after - before) / (4 * best - 2 * (after + before) + 1e-12)

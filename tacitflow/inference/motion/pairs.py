@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tacitflow.footage.no_data import filled, has_data
 from tacitflow.formats.frames import to_array, to_tensor
+from tacitflow.inference.motion.validity import valid_pixels
 from tacitflow.losses.occlusion import stays_in_view
 from tacitflow.ops.image.warp import warp
 
@@ -21,12 +22,14 @@ class Motion(NamedTuple, Generic[Field]):
     backward: Field | None = None
     occlusion: Field | None = None  # H x W: 1 where a pixel does not show in the second frame, or else 0
     uncertainty: Field | None = None  # H x W, in px
+    valid: Field | None = None  # H x W bool: where the flow is a measurement
 
 
 class Asked(NamedTuple):
     backward: bool = False
     occlusion: bool = False
     uncertainty: bool = False
+    valid: bool = False
 
     @property
     def both_ways(self) -> bool:
@@ -36,13 +39,14 @@ class Asked(NamedTuple):
 Between = Callable[[np.ndarray, np.ndarray, Asked], Motion[np.ndarray]]  # for frames that are H x W x 3 float32
 
 
-def motion_of(fields: list[np.ndarray], asked: Asked) -> Motion[np.ndarray]:
+def motion_of(first: np.ndarray, second: np.ndarray, fields: list[np.ndarray], asked: Asked) -> Motion[np.ndarray]:
     """From the forward flow, then the backward one and the uncertainty if they are needed."""
     return Motion(
         fields[0],
         fields[1] if asked.backward else None,
         (1 - visibility(fields[0], fields[1]))[..., 0] if asked.occlusion else None,
         fields[-1][..., 0] if asked.uncertainty else None,
+        valid_pixels(first, second, fields[0]) if asked.valid else None,
     )
 
 

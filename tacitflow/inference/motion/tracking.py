@@ -1,28 +1,25 @@
-"""Following points. The flow moves each one, and the patch that it started on keeps it from drifting."""
+"""Following points. The valid flow moves each one, and it is visible if the patch that it started on is found there."""
 
+import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.no_data import has_data
+from tacitflow.footage.no_data import interpolated
 from tacitflow.inference.motion.pairs import Asked, Between
-from tacitflow.inference.motion.sampling import completed, is_inside, sample
+from tacitflow.inference.motion.patches import PATCH, Poses, has_texture, new_patches, planes_of, refined, searched
+from tacitflow.inference.motion.sampling import is_inside, sample
+from tacitflow.inference.motion.validity import MISFIT, what_lacks
 from tacitflow.utils.errors import InputError
 
+log = logging.getLogger(__name__)
+
 MOST_POINTS = 100_000
-BLUR = 1.0  # px, of the frames that patches are taken from
-_STEPS = np.arange(-10.0, 11, 2)
-OFFSETS = np.stack(np.meshgrid(_STEPS, _STEPS), axis=-1).reshape(-1, 2)  # of a patch's samples
-WEIGHTS = np.exp(-np.square(OFFSETS).sum(axis=1) / (2 * 6.0**2))
-WEIGHTS /= WEIGHTS.sum()
+AT_ONCE = 2048  # points, which bounds the memory
 REACH = 6.0  # px to each side, over which the flow's gradient turns and stretches a patch
-ROUNDS, DAMPING = 3, 0.05  # of Lucas and Kanade's step; the damping keeps a point from sliding along an edge
-MATCH, SMALL = 0.8, 1.5  # a correction is taken if the patches then correlate so well, and it is so many px at most
-LEAST_SHOWN = 0.25  # of a patch's weight
-FOUND = 0.95  # the correlation at which a point that was hidden counts as visible again
+SURE = 1.0  # px of misfit. Only so good a match finds a patch that the flow has missed, or that was hidden.
 
 
 class Tracks(NamedTuple):
@@ -38,7 +35,7 @@ def check_points(clip: Clip, points: np.ndarray, starts: np.ndarray) -> None:
         raise InputError(f"There must be from 1 to {MOST_POINTS:,} points to follow, not {len(points):,}.")
     if len(late := starts[(starts < 0) | (starts >= len(clip)) | (starts % 1 != 0)]):
         raise InputError(f"A point starts at frame {late[0]:g}, but {clip.url} has the frames 0 to {len(clip) - 1}.")
-    (frame,) = clip.read([int(starts.min())])
+    (frame,) = clip.read([0])
     if len(outside := points[~is_inside(points, frame)]):
         raise InputError(
             f"The point x = {outside[0, 0]:g}, y = {outside[0, 1]:g} lies outside the frames, which are "
@@ -49,61 +46,60 @@ def check_points(clip: Clip, points: np.ndarray, starts: np.ndarray) -> None:
 def tracked(
     between: Between, clip: Clip, points: np.ndarray, starts: np.ndarray
 ) -> Iterator[tuple[np.ndarray, Tracks]]:
-    """Each frame from the first at which a point starts, with the points in it."""
+    """Each frame from the first at which a point starts, with the points in it.
+
+    Points step over a frame to which no vector is valid, such as a black one or one of another scene. They wait in the
+    last frame that they reached, and the next flow is from there.
+    """
     places, count = range(int(starts.min()), len(clip)), len(points)
-    now, visible, last = np.full((count, 2), np.nan), np.zeros(count, bool), None
-    shapes, patches = np.tile(np.eye(2), (count, 1, 1)), np.zeros((count, len(OFFSETS), 3), np.float32)
-    for place, frame in zip(places, clip.scaled(places), strict=True):
-        grey, old, new = cv2.GaussianBlur(frame.mean(axis=-1), (0, 0), BLUR)[..., None], starts < place, starts == place
-        if last is not None:
-            clip.check_sizes(place - 1, last, place, frame)
-            motion = between(last, frame, Asked(occlusion=True))
-            assert motion.occlusion is not None
-            shows = sample(motion.occlusion[..., None], now[old])[:, 0] < 0.5
-            moved, shapes[old] = _moved(completed(motion.flow), now[old], shapes[old])
-            now[old], match = _corrected(grey, moved, shapes[old], patches[old])
-            visible[old] = is_inside(now[old], frame) & ((visible[old] & shows) | (match > FOUND))
-        if new.any():
-            now[new], visible[new] = points[new], has_data(sample(frame, points[new]))
-            slopes = np.gradient(grey[..., 0])[::-1]
-            patches[new] = _patches(np.dstack([grey, *slopes]), points[new, None] + OFFSETS)
-        last = frame
-        yield frame, Tracks(place, now.copy(), visible.copy())
+    now, shapes = np.full((count, 2), np.nan), np.tile(np.eye(2), (count, 1, 1))
+    patches, found = np.zeros((count, *PATCH), np.float32), np.zeros(count, bool)
+    frames: dict[int, np.ndarray] = {}
+    reached, gaps = np.full(count, -1), {run.start for run in clip.runs[1:]}
+    for place, frame in zip(places, clip.scaled(places), strict=False):
+        planes = planes_of(frame)
+        if frames and place in gaps:
+            log.warning("Points are followed across the gap between %s and %s.", *map(clip.where, (place - 1, place)))
+        for before, last in frames.items():
+            clip.check_sizes(before, last, place, frame)
+            motion = between(last, frame, Asked(valid=True))
+            if motion.valid is None or not motion.valid.any():
+                if before == place - 1:
+                    log.warning("No point is found in %s (%s).", clip.where(place), what_lacks(last, frame))
+                continue
+            flow = interpolated(motion.flow, motion.valid)
+            for own in _batches(reached == before):
+                poses, found[own] = _step(flow, planes, Poses(now[own], shapes[own]), patches[own], found[own])
+                (now[own], shapes[own]), reached[own] = poses, place
+        if (new := starts == place).any():
+            now[new], reached[new] = points[new], place
+            found[new] = has_texture(frame, (points[own] for own in _batches(new)))
+            for own in _batches(new):
+                patches[own] = new_patches(planes, points[own])
+        frames = {at: each for at, each in (frames | {place: frame}).items() if at in reached}
+        yield frame, Tracks(place, now.copy(), found & (reached == place))
 
 
-def _moved(flow: np.ndarray, points: np.ndarray, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The points, and the linear maps of their patches."""
+def _batches(chosen: np.ndarray) -> list[np.ndarray]:
+    numbers = np.flatnonzero(chosen)
+    return [numbers[start : start + AT_ONCE] for start in range(0, len(numbers), AT_ONCE)]
+
+
+def _step(
+    flow: np.ndarray, planes: np.ndarray, last: Poses, patches: np.ndarray, was_found: np.ndarray
+) -> tuple[Poses, np.ndarray]:
+    """Into the next frame; and which patches are found there. The others move with the flow."""
+    points, shapes = last
     slopes = [(sample(flow, points + step) - sample(flow, points - step)) / (2 * REACH) for step in REACH * np.eye(2)]
-    return points + sample(flow, points), (np.eye(2) + np.stack(slopes, axis=-1)) @ shapes
-
-
-def _corrected(
-    grey: np.ndarray, points: np.ndarray, shapes: np.ndarray, patches: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The points, and how well their patches match there. Only the samples that both frames show count."""
-    offsets, better = OFFSETS @ shapes.transpose(0, 2, 1), points
-    weights = WEIGHTS * has_data(patches) * has_data(_patches(grey, points[:, None] + offsets))
-    shown = weights.sum(axis=1, keepdims=True)
-    weights, patches = weights / shown.clip(min=1e-9), np.nan_to_num(patches)
-    first, deviation = _standard(patches[..., 0], weights)
-    slopes = (patches[..., 1:] - weights[:, None] @ patches[..., 1:]) / deviation[..., None]
-    weighted = (slopes * weights[..., None]).transpose(0, 2, 1)
-    normal = weighted @ slopes
-    normal += (DAMPING * np.trace(normal, axis1=1, axis2=2) + 1e-9)[:, None, None] * np.eye(2)
-    for _ in range(ROUNDS):
-        seen = _standard(np.nan_to_num(sample(grey, better[:, None] + offsets)[..., 0]), weights)[0]
-        better = better + (shapes @ np.linalg.solve(normal, weighted @ (first - seen)[..., None]))[..., 0]
-    taken = (shown[:, 0] >= LEAST_SHOWN) & (np.linalg.norm(better - points, axis=1) <= SMALL)
-    match = np.where(taken, (first * seen * weights).sum(axis=1), 0)
-    return np.where((match > MATCH)[:, None], better, points), match
-
-
-def _patches(image: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return np.where(is_inside(points, image)[..., None], sample(image, points), np.nan)
-
-
-def _standard(patches: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """With a mean of 0 and a deviation of 1; and the deviation that they had."""
-    centred = patches - (patches * weights).sum(axis=1, keepdims=True)
-    deviation = np.sqrt((centred * centred * weights).sum(axis=1, keepdims=True) + 1e-10)
-    return centred / deviation, deviation
+    moved = Poses(points + sample(flow, points), (np.eye(2) + np.stack(slopes, axis=-1)) @ shapes)
+    better, misfit = refined(planes, moved, patches)
+    found = misfit < np.where(was_found, MISFIT, SURE)
+    poses = Poses(np.where(found[:, None], better, moved.points), moved.shapes)
+    for centres in (moved.points, points):  # a flow is smooth, so it may miss a thing that moves on its own
+        if len(own := np.flatnonzero(was_found & (misfit > SURE / 2))):
+            other, other_misfit = searched(planes, Poses(centres[own], shapes[own]), patches[own])
+            wins = other_misfit < np.minimum(misfit[own] / 1.5, SURE)
+            own = own[wins]
+            poses.points[own], poses.shapes[own] = other[wins], shapes[own]
+            misfit[own], found[own] = other_misfit[wins], True
+    return poses, found

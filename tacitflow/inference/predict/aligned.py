@@ -9,11 +9,11 @@ import tifffile
 
 from tacitflow import storage
 from tacitflow.footage.clip import Stored
-from tacitflow.footage.continuity import Kind
 from tacitflow.footage.no_data import has_data, interpolated
 from tacitflow.inference.motion.sampling import completed, grid_of, is_inside, sample
 from tacitflow.inference.predict.hyperstack import LARGEST_CLASSIC
-from tacitflow.inference.predict.outputs import Output, Result, Target
+from tacitflow.inference.predict.options import Options
+from tacitflow.inference.predict.outputs import Note, Output, Result, Target
 from tacitflow.inference.predict.records import Records
 from tacitflow.inference.provenance import as_lines
 from tacitflow.utils.errors import InputError
@@ -24,6 +24,13 @@ GDAL_NODATA = 42113
 
 class Aligned(Output):
     suffixes, name = (".tif", ".tiff"), "aligned"
+    heeds = frozenset({"--pixel-size"})
+
+    @classmethod
+    def writers(cls, options: Options, suffix: str | None) -> list[type[Output]]:
+        if options.reference is None:
+            raise InputError("The format aligned needs the frame to align to, such as --reference 0.")
+        return [cls]
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -45,16 +52,16 @@ class Aligned(Output):
             )
         self.records.write(result.index, np.stack([_warped(image, points, self.fill) for image in planes]))
 
-    def publish(self, kinds: Sequence[Kind]) -> None:
+    def publish(self, notes: Sequence[Note]) -> None:
         (depth, height, width, channels), draft = self.shape, self.records.path.with_suffix(".whole")
-        records = self.records.read(len(kinds))
+        records = self.records.read(len(notes))
         if self.in_colour:
-            axes, shape = "TZCYXS", (len(kinds), depth, 1, height, width, 3)
+            axes, shape = "TZCYXS", (len(notes), depth, 1, height, width, 3)
             pages = (image for record in records for image in record)
         else:
-            axes, shape = "TZCYX", (len(kinds), depth, channels, height, width)  # type: ignore[assignment]
+            axes, shape = "TZCYX", (len(notes), depth, channels, height, width)  # type: ignore[assignment]
             pages = (plane for record in records for image in record for plane in np.moveaxis(image, -1, 0))
-        is_large = len(kinds) * self.records.length > LARGEST_CLASSIC
+        is_large = len(notes) * self.records.length > LARGEST_CLASSIC
         imagej = self.dtype in IMAGEJ_TYPES and not is_large
         with tifffile.TiffWriter(draft, imagej=imagej, ome=not imagej, bigtiff=is_large) as writer:
             writer.write(

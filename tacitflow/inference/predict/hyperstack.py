@@ -1,39 +1,29 @@
 """The velocity as an ImageJ hyperstack: a header, all the planes end to end, and the list of the other pages."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tifffile
 
 from tacitflow import storage
-from tacitflow.footage.continuity import Kind
-from tacitflow.inference.predict.outputs import Output, Result, Target
+from tacitflow.inference.predict.field_files import MeanStack, stack_description, with_mean
+from tacitflow.inference.predict.options import Options
+from tacitflow.inference.predict.outputs import OF_FIELDS, Note, Output, Result, Target
 from tacitflow.inference.predict.quantities import Quantities
 from tacitflow.inference.predict.records import Records
-from tacitflow.inference.provenance import as_lines
 
 LARGEST_CLASSIC = 2**32 - 2**25  # bytes of pixels in a TIFF file that is no BigTIFF
 
 
-def stack_description(own: Quantities, channels: Mapping[str, str], count: int) -> dict[str, Any]:
-    """The keywords of tifffile for `count` time steps of those channels, which are given with their units."""
-    units, labels = own.target.units, [name + f" ({unit})" * (unit != "1") for name, unit in channels.items()]
-    assert units
-    metadata: dict[str, Any] = {"axes": "TCYX", "mode": "grayscale", "Labels": labels * count}
-    metadata |= {
-        "unit": "pixel" if units.length == "px" else units.length,
-        "Info": as_lines(own.target.options.provenance),
-    }
-    step = units.stride if units.from_reference else 1
-    metadata |= {"finterval": units.interval * step} if units.interval and units.timed and units.steady else {}
-    return {"resolution": tuple(1 / (side * own.spacing) for side in units.pixel_size), "metadata": metadata}
-
-
 class Hyperstack(Output):
-    suffixes, name, measured, holds_fields = (".tif", ".tiff"), "flow", True, True
+    suffixes, name, heeds = (".tif", ".tiff"), "flow", OF_FIELDS
+    measured = holds_fields = needs_valid = True
+
+    @classmethod
+    def writers(cls, options: Options, suffix: str | None) -> list[type[Output]]:
+        return with_mean(cls, MeanStack, options, suffix)
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -59,15 +49,15 @@ class Hyperstack(Output):
     def write(self, result: Result) -> None:
         self.planes.write(result.index, self.quantities.planes(result))
 
-    def publish(self, kinds: Sequence[Kind]) -> None:
-        if len(kinds) < len(self.target.starts):
-            shorter = self._empty_stack(self.draft.with_name("shorter_stack"), len(kinds))
-            for index, planes in enumerate(self.planes.read(len(kinds))):
+    def publish(self, notes: Sequence[Note]) -> None:
+        if len(notes) < len(self.target.starts):
+            shorter = self._empty_stack(self.draft.with_name("shorter_stack"), len(notes))
+            for index, planes in enumerate(self.planes.read(len(notes))):
                 shorter.write(index, planes)
             storage.move_in(shorter.path, self.url)
         elif self.draft.exists():
             with self.draft.open("r+b") as file:
-                file.seek(self.planes.offset + len(kinds) * self.planes.length)
+                file.seek(self.planes.offset + len(notes) * self.planes.length)
                 file.write(self.ending.read_bytes()[8:])
             storage.move_in(self.draft, self.url)
 

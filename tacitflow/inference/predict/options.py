@@ -13,6 +13,7 @@ class Options:
     backward: bool = False
     occlusion: bool = False
     uncertainty: bool = False
+    valid: bool = False
     max_speed: float | None = None
     pixel_size: tuple[float, str] | None = None  # a length and its unit
     interval: float | None = None  # seconds from one frame to the next
@@ -27,7 +28,7 @@ class Options:
 
     @property
     def asked(self) -> Asked:
-        return Asked(self.backward, self.occlusion, self.uncertainty)
+        return Asked(self.backward, self.occlusion, self.uncertainty, self.valid)
 
     @property
     def has_scales(self) -> bool:

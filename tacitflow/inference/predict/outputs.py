@@ -1,21 +1,26 @@
-"""What every format of `predict` looks like from outside."""
+"""The base class of the formats of `predict`, and what each is given to write."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from tacitflow import storage
 from tacitflow.footage.clip import Clip
-from tacitflow.footage.continuity import Kind
 from tacitflow.formats.frames import Size
+from tacitflow.inference.motion.pairs import Asked
+from tacitflow.inference.motion.validity import Lack
 from tacitflow.inference.predict.options import Options
 from tacitflow.inference.predict.units import Units
 
 WAYS = ("", "_backward")
+MEASURING = frozenset({"--pixel-size", "--y-up"})
+OF_FIELDS = MEASURING | {"--derive", "--grid", "--mean"}
+
+Note = Literal["", "repeat"] | Lack  # on a pair
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Target:
     size: Size
     options: Options
     units: Units | None  # if a format needs them
+    asked: Asked  # of each pair, by the flags and the formats
 
 
 class Scales(NamedTuple):
@@ -44,6 +50,8 @@ class Result:
     start: int
     frame: np.ndarray
     flows: list[np.ndarray]  # forward and, if asked for, backward
+    valid: list[np.ndarray]  # H x W bool: of as many of the flows as a format needs it for
+    lack: Lack | None  # why no pixel is valid
     occluded: np.ndarray | None  # H x W of 0 and 1
     uncertainty: np.ndarray | None  # H x W, in px
     derived: Mapping[str, np.ndarray]  # H x W, in the user's units
@@ -59,6 +67,13 @@ class Output(ABC):
     coloured = False
     measured = False  # it holds speeds, not displacements
     holds_fields = False  # it holds the planes of `Quantities`
+    needs_valid = False
+    heeds: ClassVar[frozenset[str]] = frozenset()  # of the flags that only some formats do; one stands for all scales
+
+    @classmethod
+    def writers(cls, options: Options, suffix: str | None) -> list[type["Output"]]:
+        """All that choosing this format writes, into a folder or into one file that has this suffix. It may refuse."""
+        return [cls]
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -75,5 +90,5 @@ class Output(ABC):
     def write(self, result: Result) -> None:
         """Pairs come in order, from the count that `open` gave."""
 
-    def publish(self, kinds: Sequence[Kind]) -> None:  # noqa: B027
-        """Put a file of as many pairs as there are `kinds` in its place. Short of the end, the drafts stay usable."""
+    def publish(self, notes: Sequence[Note]) -> None:  # noqa: B027
+        """Put a file of as many pairs as there are `notes` in its place. Short of the end, the drafts stay usable."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tacitflow.inference.drawing import arrows, show_number, signed_with_legend
+from tacitflow.inference.drawing import arrows, flow_with_legend, show_number, signed_with_legend
 from tacitflow.inference.pictures import to_bytes
 from tacitflow.inference.predict.outputs import Result, Target
 from tacitflow.inference.predict.quantities import derived_units
@@ -16,9 +16,13 @@ def speed_label(target: Target, result: Result) -> str:
     return f"{' x '.join(speeds)} {target.units.speed}"
 
 
+def colour_pictures(target: Target, result: Result) -> list[np.ndarray]:
+    return [flow_with_legend(flow, result.scales.speed, speed_label(target, result)) for flow in result.flows]
+
+
 def arrow_picture(target: Target, result: Result) -> np.ndarray:
-    label = speed_label(target, result)
-    return arrows(to_bytes(result.frame), result.flows[0], result.scales.speed, label, target.options.grid)
+    flow, label = np.where(result.valid[0][..., None], result.flows[0], np.nan), speed_label(target, result)
+    return arrows(to_bytes(result.frame), flow, result.scales.speed, label, target.options.grid)
 
 
 def derived_pictures(target: Target, result: Result) -> list[np.ndarray]:

@@ -33,6 +33,7 @@ class Plan:
     formats: list[str]
     tasks: list[Task]
     inputs: Sequence[str]  # as the user named them
+    read: Sequence[str]  # every file
 
     def urls(self) -> Iterator[str]:
         return (url for task in self.tasks for url in task.urls())
@@ -54,12 +55,16 @@ def make_plan(
     if one_file and len(usable) > 1:
         raise InputError(f"{out} is one file, but there are {len(usable)} clips; give -o a folder.")
     measured = any(kind.measured for kind in kinds)
+    asked = options.asked._replace(
+        valid=options.valid or bool(options.derive) or any(kind.needs_valid for kind in kinds)
+    )
 
     tasks = []
     for clip in usable:
         starts = clip.starts(options.stride)
         size = next(clip.pairs(starts[:1], options.stride))[0].shape[:2]
-        starts = starts if options.reference is None else frames_to_follow(clip, options.reference, options.stride)
+        if options.reference is not None:
+            starts = list(frames_to_follow(clip, options.reference, options.stride))
         if one_file and kinds[0].per_pair and len(starts) > 1:
             counted = "pairs" if options.reference is None else "frames"
             raise InputError(f"{out} holds one pair's flow, but there are {len(starts):,} {counted}; give -o a folder.")
@@ -68,12 +73,11 @@ def make_plan(
                 raise InputError(f"{flag} {side} is larger than the frames of {clip.url}, which are {show_size(size)}.")
         place = url if len(usable) == 1 else storage.join(url, clip.name)
         units = units_of(clip, options) if measured or options.has_scales or options.derive else None
-        target = Target(place, one_file, clip, starts, size, options, units)
+        target = Target(place, one_file, clip, starts, size, options, units, asked)
         tasks.append(Task(target, [kind(target) for kind in kinds]))
-    plan = Plan(url, one_file, formats, tasks, inputs)
-    check_outputs(
-        plan.urls(), [*inputs, *filter(None, [weights]), *(file for clip in clips for file in files_of(clip))]
-    )
+    read = [*inputs, *filter(None, [weights]), *(file for clip in clips for file in files_of(clip))]
+    plan = Plan(url, one_file, formats, tasks, inputs, read)
+    check_outputs(plan.urls(), read)
     if formats != ["aligned"]:  # which keeps the file's own scales
         mention_scales(usable, options, measured)
     return plan

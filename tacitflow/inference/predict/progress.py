@@ -13,6 +13,7 @@ from tacitflow import storage
 from tacitflow.footage.search.results import RESULTS, list_results
 from tacitflow.inference.predict.fingerprint import Fingerprint, difference, digest
 from tacitflow.inference.predict.formats import FORMATS
+from tacitflow.inference.predict.leftovers import note_results, remove_leftovers
 from tacitflow.inference.predict.plan import Plan
 from tacitflow.storage.clashes import real_place
 from tacitflow.storage.lock import locked
@@ -122,6 +123,10 @@ class Progress(ExitStack):
         self._save()
         with suppress(OSError):
             self.record.unlink()
+        if not self.plan.is_file:
+            if self.overwrite and self.taken:
+                remove_leftovers(self.plan)
+            note_results(self.plan, finished=False)
         list_results(self.plan.urls(), self.plan.inputs)
         self.begun = True
 
@@ -142,6 +147,8 @@ class Progress(ExitStack):
         if self.begun or storage.is_file(storage.join(self.folder, STATE)):
             with suppress(InputError):  # without the record, a later --resume only warns
                 storage.write(self.record.as_posix(), self.state.model_dump_json().encode())
+        if self.begun and not self.plan.is_file:
+            note_results(self.plan, finished=True)
         if self.broken_off:  # a killed process leaves the file that it was writing
             self._remove_parts()
         self.close()

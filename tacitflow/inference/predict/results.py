@@ -1,7 +1,6 @@
 """From a clip's frames to all that is written of them."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from tacitflow.formats.colour_wheel import SLOWEST_SCALE, colour_scale
 from tacitflow.inference.motion.following import displacements
 from tacitflow.inference.motion.pairs import Asked, Motion
+from tacitflow.inference.motion.validity import valid_pixels, what_lacks
 from tacitflow.inference.predict.outputs import Result, Scales, Target
 from tacitflow.inference.predict.processes import Pending, Start
 from tacitflow.inference.predict.quantities import derived_planes
@@ -21,7 +21,7 @@ FAINTEST = 1e-9  # the least limit of a derived field's colours
 
 
 class Turn(NamedTuple):
-    frames: tuple[np.ndarray, ...]  # a pair, or the one frame whose displacement from the reference is found
+    frames: tuple[np.ndarray, np.ndarray]  # a pair; or a frame, and the reference that its displacement is from
     motion: Pending | None  # None if every format has its result already
 
 
@@ -35,32 +35,38 @@ def turns(start: Start, target: Target, done: int, kept: int) -> Iterator[Turn]:
         return
     if options.reference is None:
         for index, pair in enumerate(clip.pairs(target.starts[done:], options.stride), done):
-            yield Turn(pair, start(*pair, options.asked) if index >= kept else None)
+            yield Turn(pair, start(*pair, target.asked) if index >= kept else None)
         return
-    found = displacements(lambda *arguments: start(*arguments)(), clip, target.starts, options.reference)
-    for frame, motion in islice(found, done, None):
-        yield Turn((frame,), partial(motion._replace, occlusion=motion.occlusion if options.occlusion else None))
+    found = displacements(lambda *arguments: start(*arguments)(), clip, target.starts, options.reference, target.asked)
+    for pair, motion in islice(found, done, None):
+        yield Turn(pair, motion._replace)
 
 
 def result_of(
-    target: Target, index: int, frame: np.ndarray, motion: Motion[np.ndarray], scales: Scales | None
+    target: Target, index: int, frames: tuple[np.ndarray, np.ndarray], motion: Motion[np.ndarray], scales: Scales | None
 ) -> Result:
-    start, (flow, backward, occluded, uncertainty) = target.starts[index], motion
-    derived = derived_planes(target, start, flow)
+    start, (flow, backward, occluded, uncertainty, valid) = target.starts[index], motion
+    derived = derived_planes(target, start, motion)
     scales = scales or _scales_of(target, flow, derived)
-    flows = [flow] if backward is None else [flow, backward]
-    return Result(index, start, frame, flows, occluded, uncertainty, derived, scales)
+    flows, valids = [flow] if backward is None else [flow, backward], [] if valid is None else [valid]
+    if valid is not None and backward is not None:
+        valids.append(valid_pixels(frames[1], frames[0], backward))
+    lack = None if valid is None or valid.any() else what_lacks(*frames)
+    return Result(index, start, frames[0], flows, valids, lack, occluded, uncertainty, derived, scales)
 
 
 def samples(start: Start, target: Target) -> Iterator[Turn]:
     """Pairs spread over the clip."""
-    return (Turn(pair, start(*pair, Asked())) for pair in _readable(target, _sampled(target)))
+    return (
+        Turn(pair, start(*pair, Asked(valid=bool(target.options.derive))))
+        for pair in _readable(target, _sampled(target))
+    )
 
 
-def scales_to_draw(target: Target, flows: Iterable[np.ndarray]) -> Scales:
-    """For the whole clip, from the flows of its `samples`. The fastest of them may be a cut, so it is left out."""
-    pairs = zip(flows, _sampled(target), strict=False)
-    found = [_scales_of(target, flow, derived_planes(target, start, flow)) for flow, start in pairs]
+def scales_to_draw(target: Target, motions: Iterable[Motion[np.ndarray]]) -> Scales:
+    """For the whole clip, from its `samples`. The fastest of them may be a cut, so it is left out."""
+    pairs = zip(motions, _sampled(target), strict=False)
+    found = [_scales_of(target, motion.flow, derived_planes(target, start, motion)) for motion, start in pairs]
     if not found:
         return Scales(target.options.max_speed or SLOWEST_SCALE, {})
     rank = -2 if len(found) > 3 and target.options.reference is None else -1

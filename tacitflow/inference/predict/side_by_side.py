@@ -12,12 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from tacitflow import storage
-from tacitflow.footage.continuity import Kind
 from tacitflow.formats.video_writer import VideoWriter, join_videos
-from tacitflow.inference.drawing import flow_with_legend
+from tacitflow.inference.drawing import legend_height, with_legend
 from tacitflow.inference.pictures import to_bytes
-from tacitflow.inference.predict.outputs import Output, Result
-from tacitflow.inference.predict.panels import arrow_picture, derived_pictures, speed_label
+from tacitflow.inference.predict.outputs import Note, Output, Result
+from tacitflow.inference.predict.panels import arrow_picture, colour_pictures, derived_pictures
 from tacitflow.inference.predict.quantities import derived_units
 from tacitflow.inference.predict.records import Records
 from tacitflow.inference.provenance import as_lines
@@ -30,24 +29,27 @@ PART_FRAMES = (10, 250)  # the fewest and the most; x264 sets a key frame every 
 
 class SideBySide(Output):
     suffixes, name, coloured = (".mp4", ".mov", ".mkv"), "flow", True
+    heeds = frozenset({"--pixel-size", "--derive"})
 
     def panel_count(self) -> int:
         return 2 + sum(self.target.options.asked) + len(derived_units(self.target))
 
     def panels(self, result: Result) -> list[np.ndarray]:
-        label = speed_label(self.target, result)
-        panels = [
-            to_bytes(result.frame),
-            *(flow_with_legend(flow, result.scales.speed, label) for flow in result.flows),
+        greys = {} if result.occluded is None else {"occluded": result.occluded}
+        if result.uncertainty is not None:
+            greys[f"uncertainty, up to {WHITEST_UNCERTAINTY:g} px"] = result.uncertainty / WHITEST_UNCERTAINTY
+        greys |= {"valid": result.valid[0].astype(np.float32)} if self.target.options.valid else {}
+        return [
+            with_legend(to_bytes(result.frame), None),
+            *colour_pictures(self.target, result),
+            *(with_legend(to_bytes(plane[..., None]), None, name) for name, plane in greys.items()),
+            *derived_pictures(self.target, result),
         ]
-        panels += [] if result.occluded is None else [to_bytes(result.occluded[..., None])]
-        panels += [] if result.uncertainty is None else [to_bytes(result.uncertainty[..., None] / WHITEST_UNCERTAINTY)]
-        return panels + derived_pictures(self.target, result)
 
     def open(self, drafts: Path, finished: int) -> int:
         height, width = self.target.size
         self.drafts = drafts
-        self.shape = (height, width * self.panel_count(), 3)
+        self.shape = (height + legend_height(self.target.size), width * self.panel_count(), 3)
         self.length = int(np.clip(PART_BYTES // np.prod(self.shape), *PART_FRAMES))
         whole = 0
         while self._part(whole).exists():
@@ -63,8 +65,8 @@ class SideBySide(Output):
             self._encode(part, self.length, self._part(part))
             self._waiting(part).path.unlink()
 
-    def publish(self, kinds: Sequence[Kind]) -> None:
-        whole, rest = divmod(len(kinds), self.length)
+    def publish(self, notes: Sequence[Note]) -> None:
+        whole, rest = divmod(len(notes), self.length)
         parts, draft = [self._part(part) for part in range(whole)], self.drafts / "video"
         if rest:
             parts.append(self.drafts / "video_end.mp4")
@@ -87,6 +89,8 @@ class SideBySide(Output):
 
 
 class ArrowVideo(SideBySide):
+    needs_valid, heeds = True, frozenset({"--pixel-size", "--grid"})
+
     def panel_count(self) -> int:
         return 1
 

@@ -77,7 +77,7 @@ def _predict_clip(
     if kept := min(clip.kept):
         log.info("%s: going on after %s of %s pairs", name, f"{kept:,}", f"{clip.total:,}")
     if clip.needs_scales:
-        clip.scales = scales_to_draw(clip.target, (turn.motion().flow for turn in next_part() if turn.motion))
+        clip.scales = scales_to_draw(clip.target, (turn.motion() for turn in next_part() if turn.motion))
     try:
         with Meter(name, "pairs", clip.total, clip.done) as meter:
             for turn in next_part():

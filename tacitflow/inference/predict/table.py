@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from tacitflow import storage
-from tacitflow.footage.continuity import Kind
 from tacitflow.formats.tables import as_text
-from tacitflow.inference.predict.outputs import Output, Result, Target
+from tacitflow.inference.predict.field_files import MeanTable, VectorTable, with_mean
+from tacitflow.inference.predict.options import Options
+from tacitflow.inference.predict.outputs import MEASURING, Note, Output, Result, Target
 from tacitflow.inference.predict.records import Records
 from tacitflow.inference.predict.statistics import figures_by_group
 
@@ -17,7 +18,12 @@ FIGURES = ("mean_speed", "median_speed", "p95_speed", "mean_u", "mean_v")
 
 
 class Speeds(Output):
-    suffixes, name, measured = (".csv",), "speed", True
+    suffixes, name, heeds = (".csv",), "speed", MEASURING
+    measured = needs_valid = True
+
+    @classmethod
+    def writers(cls, options: Options, suffix: str | None) -> list[type[Output]]:
+        return with_mean(VectorTable, MeanTable, options, suffix) if options.grid else [cls]
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -28,6 +34,7 @@ class Speeds(Output):
         if options.reference is not None:
             self.columns = [column.replace("speed", "displacement") for column in self.columns]
         self.columns += ["occluded_share"] * options.occlusion + [f"mean_uncertainty_{unit}"] * options.uncertainty
+        self.columns += ["valid_share"]
 
     def open(self, drafts: Path, finished: int) -> int:
         """A row of the draft begins with whether its label is in the frame."""
@@ -43,13 +50,18 @@ class Speeds(Output):
             groups = np.searchsorted(self.labels, labels).clip(max=count - 1)
             labelled = self.labels[groups] == labels
             known, present = known & labelled, np.bincount(groups[labelled], minlength=count) > 0
-        factors = self.units.to_velocity(result.start)
-        others = [] if result.occluded is None else [result.occluded[known]]
-        others += [] if result.uncertainty is None else [result.uncertainty[known] * np.abs(factors).mean()]
-        figures = figures_by_group(result.flows[0][known] * factors, others, groups[known], count)
-        self.rows.write(result.index, np.column_stack([present, figures]))
+        factors, valid = self.units.to_velocity(result.start), known & result.valid[0]
+        others = [] if result.uncertainty is None else [result.uncertainty[valid] * np.abs(factors).mean()]
+        figures = figures_by_group(result.flows[0][valid] * factors, others, groups[valid], count)
+        sizes = np.bincount(groups[known], minlength=count)
 
-    def publish(self, kinds: Sequence[Kind]) -> None:
+        def share(marked: np.ndarray) -> np.ndarray:
+            return np.bincount(groups[known], marked[known], count) / np.where(sizes, sizes, np.nan)
+
+        figures = figures if result.occluded is None else np.insert(figures, len(FIGURES), share(result.occluded), 1)
+        self.rows.write(result.index, np.column_stack([present, figures, share(valid)]))
+
+    def publish(self, notes: Sequence[Note]) -> None:
         draft, timed = self.rows.path.with_name("table"), self.units.timed
         labels: list[list[str]] = [[]]
         if len(self.labels) and (masks := self.target.clip.masks):
@@ -57,11 +69,17 @@ class Speeds(Output):
         with draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
             writer = csv.writer(file)
             writer.writerow(["frame", "name", *["time_s"] * timed, *["label"] * len(labels[0]), *self.columns, "note"])
-            for start, kind, rows in zip(self.target.starts, kinds, self.rows.read(len(kinds)), strict=False):
+            for start, note, rows in zip(self.target.starts, notes, self.rows.read(len(notes)), strict=False):
                 pair = [start, as_text(self.target.clip.frame_name(start))]
                 pair += [f"{self.units.time(start):.9g}"] * timed
                 for label, (present, *figures) in zip(labels, rows.tolist(), strict=True):
-                    note = "absent" if not present else "no data" if np.isnan(figures[0]) else kind
-                    cells = [f"{figure:.6g}" if note in ("motion", "repeat") else "" for figure in figures]
-                    writer.writerow([*pair, *label, *cells, "" if note == "motion" else note])
+                    cells = ["" if np.isnan(figure) else f"{figure:.6g}" for figure in figures]
+                    writer.writerow([*pair, *label, *cells, _own_note(note, figures[-1]) if present else "absent"])
         storage.move_in(draft, self.url)
+
+
+def _own_note(note: Note, valid_share: float) -> str:
+    """Of a row, which may be empty although other labels of its pair are not."""
+    if np.isnan(valid_share):
+        return "no data"
+    return note if valid_share or note not in ("", "repeat") else "no match"

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.clips import panning, write_frames
+from tests.results import trust_every_vector
 
 
 @pytest.fixture
@@ -18,6 +19,7 @@ def model(monkeypatch):
         return [np.float32(3) * (first - second)[..., :2]] * (1 + both_ways)
 
     flows.pairs = 0
+    trust_every_vector(monkeypatch)
     monkeypatch.setattr("tacitflow.inference.estimator.FlowEstimator._flows", flows)
     monkeypatch.setattr("tacitflow.inference.predict.side_by_side.PART_FRAMES", (4, 4))
     return flows

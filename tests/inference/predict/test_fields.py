@@ -10,6 +10,7 @@ from tacitflow.inference.motion.fields import DERIVED, derived, gradient, on_gri
 from tacitflow.inference.motion.sampling import grid_of
 from tacitflow.models.weights import SHIPPED
 from tests.clips import all_frames, clips_of, panning, write_frames
+from tests.results import trust_every_vector
 
 GRID = grid_of(np.zeros((64, 96)))
 SLOPES = np.array([[0.02, -0.05], [0.03, 0.01]])  # of u and v, along x and y
@@ -27,6 +28,7 @@ def clip(tmp_path, monkeypatch):
         return [round(255 * first[0, 0, 0]) * FLOW] * (1 + both_ways)
 
     monkeypatch.setattr("tacitflow.inference.estimator.FlowEstimator._flows", flows)
+    trust_every_vector(monkeypatch)
     return write_frames(tmp_path / "clip", frames)
 
 
@@ -35,8 +37,11 @@ def test_a_rigid_turn_has_no_strain_even_beside_a_hole(angle):
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
     flow = (GRID @ turn.T - GRID).astype(np.float32)
     flow[20:40, 30:50] = np.nan
-    fields, known = derived(gradient(flow, 9), DERIVED), np.isfinite(flow[..., 0])
-    assert np.isnan(fields["vorticity"][~known]).all()
+    fields, depth = derived(gradient(flow, 9), DERIVED), np.pad(np.isfinite(flow[..., 0]), 1).astype(np.uint8)
+    known, depth = np.isfinite(fields["vorticity"]), cv2.distanceTransform(depth, cv2.DIST_C, 3)[1:-1, 1:-1]
+    assert known[depth > 3].all()
+    assert not known[depth == 0].any()
+    assert not known[0].any()
     assert fields["vorticity"][known] == pytest.approx(2 * np.sin(angle), abs=1e-4)
     assert max(np.abs(fields[name][known]).max() for name in DERIVED["strain"]) < 1e-4
 
@@ -62,12 +67,16 @@ def test_netcdf_holds_the_fields_with_their_coordinates_and_units(command, clip,
     assert (data.x[0], data.y[0]) == (1.75, 1.75 if sign > 0 else 29.75)
     centre = FLOW[:8, :8].mean(axis=(0, 1)) * 5 * (1, sign)
     assert (data.u[1, 0, 0], data.v[1, 0, 0]) == pytest.approx(2 * centre, rel=1e-5)
-    assert data.vorticity[0].values == pytest.approx(sign * 0.8, rel=1e-3)
-    assert data.vorticity.values == pytest.approx(
-        (data.v.differentiate("x") - data.u.differentiate("y")).values, rel=1e-3
+    inner = data.isel(x=slice(3, 8), y=slice(2, 4))
+    assert np.isnan(data.vorticity[:, 0]).all()
+    assert inner.vorticity[0].values == pytest.approx(sign * 0.8, rel=1e-3)
+    assert inner.vorticity.values == pytest.approx(
+        (inner.v.differentiate("x") - inner.u.differentiate("y")).values, rel=1e-3
     )
-    assert data.divergence[0].values == pytest.approx(0.3, rel=1e-3)
-    assert data.strain_xy[0].values == pytest.approx(sign * (SLOPES + SLOPES.T + SLOPES.T @ SLOPES)[0, 1] / 2, rel=1e-3)
+    assert inner.divergence[0].values == pytest.approx(0.3, rel=1e-3)
+    assert inner.strain_xy[0].values == pytest.approx(
+        sign * (SLOPES + SLOPES.T + SLOPES.T @ SLOPES)[0, 1] / 2, rel=1e-3
+    )
     assert data.v_mean.values == pytest.approx(data.v.mean("time").values, rel=1e-5)
     assert data.v_rms.values == pytest.approx(data.v.std("time").values, rel=1e-4)
     assert data.uv_covariance.values == pytest.approx(xr.cov(data.u, data.v, "time", ddof=0).values, rel=1e-4, abs=1e-6)
@@ -78,29 +87,34 @@ def test_the_tables_and_the_stacks_hold_what_netcdf_does(command, clip):
     flags = (*SCALES, "--derive", "vorticity", "--grid", 16, "--mean", "--y-up")
     out = command("predict", clip, "-o", "out/", "-f", "nc,tiff,csv,vectors", *flags).folder
     data = xr.load_dataset(out / "flow.nc")
-    series, means = ["u", "v", "vorticity"], ["u_mean", "v_mean", "vorticity_mean", "u_rms", "v_rms", "uv_covariance"]
-    assert np.array_equal(tifffile.imread(out / "flow.tif"), np.stack([data[name] for name in series], axis=1))
-    assert np.array_equal(tifffile.imread(out / "mean.tif"), np.stack([data[name] for name in means]))
+    series = ["u", "v", "vorticity", "valid"]
+    means = [*(f"{name}_mean" for name in series), "u_rms", "v_rms", "uv_covariance"]
+    np.testing.assert_array_equal(tifffile.imread(out / "flow.tif"), np.stack([data[name] for name in series], axis=1))
+    np.testing.assert_array_equal(tifffile.imread(out / "mean.tif"), np.stack([data[name] for name in means]))
     assert clips_of(out / "flow.tif", channel=0)[0].calibration[:3] == ((8, 8), "mm", 0.1)
 
     def columns(names, part):
         return np.column_stack([each.values.ravel() for each in xr.broadcast(*(part[name] for name in names))])
 
-    assert (out / "vectors.csv").read_text().startswith("x,y,u,v,vorticity,frame,time_s\n")
+    assert (out / "vectors.csv").read_text().startswith("x,y,u,v,vorticity,valid,frame,time_s\n")
     table = np.loadtxt(out / "vectors.csv", delimiter=",", skiprows=1)
-    assert table[:, [2, 3, 4, 0, 1, 5, 6]] == pytest.approx(
-        columns([*series, "x", "y", "frame", "time"], data), rel=1e-5
+    np.testing.assert_allclose(
+        table[:, [2, 3, 4, 5, 0, 1, 6, 7]], columns([*series, "x", "y", "frame", "time"], data), 1e-5
     )
-    assert np.array_equal(np.loadtxt(out / "f1.txt"), table[table[:, 5] == 1, :5])
-    assert np.loadtxt(out / "mean.txt")[:, 2:] == pytest.approx(columns(means, data), rel=1e-5)
+    assert (out / "f1.txt").read_text().startswith("# x\ty\tu\tv\tflags\tmask\tvorticity\n")
+    np.testing.assert_array_equal(np.loadtxt(out / "f1.txt"), np.insert(table[table[:, 6] == 1, :5], [4, 4], 0, axis=1))
+    means.remove("valid_mean")
+    np.testing.assert_allclose(
+        np.delete(np.loadtxt(out / "mean.txt"), [0, 1, 4, 5], axis=1), columns(means, data), 1e-5
+    )
     assert command("predict", clip, "-o", "one.csv", *flags).folder.read_text() == (out / "mean.csv").read_text()
 
 
-def test_the_flow_across_a_cut_stays_out_of_the_mean(command, model, tmp_path):
+def test_the_flow_across_a_cut_stays_out_of_the_mean(command, tmp_path):
     clip = write_frames(tmp_path / "clip", np.concatenate([panning(5), panning(5, seed=1)]))
     data = xr.load_dataset(command("predict", clip, "-o", "flow.nc", "--mean").folder)
     assert np.isnan(data.u).all(["x", "y"]).values.nonzero()[0].tolist() == [4]
-    assert data.u_mean.values == pytest.approx(data.u.mean("time").values, abs=1e-6)
+    assert data.u_mean.values == pytest.approx(data.u.where(data.valid).mean("time").values, abs=1e-5, nan_ok=True)
 
 
 def test_pictures_show_the_fields_and_their_legends(command, clip):
@@ -111,16 +125,16 @@ def test_pictures_show_the_fields_and_their_legends(command, clip):
         )
 
     (video, vorticity, arrows), (other_video, turned, _) = pictures("px/"), pictures("mm/", *SCALES, "--y-up")
-    assert video.shape == (64, 3 * 96, 3)
-    assert vorticity[10, 50, 2] > 150 > vorticity[10, 50, 0]  # red
-    assert turned[10, 50, 0] > 150 > turned[10, 50, 2]
+    assert video.shape == (64 + 24, 3 * 96, 3)
+    assert vorticity[25, 50, 2] > 150 > vorticity[25, 50, 0]  # red
+    assert turned[25, 50, 0] > 150 > turned[25, 50, 2]
     changed = np.abs(video - other_video.astype(int))[:, 96:192].max(axis=-1) > 100  # the words beside the wheel
-    assert changed[-16:].any()
-    assert not changed[:-16].any()
+    assert changed[64:].any()
+    assert not changed[:64].any()
     assert ((arrows[..., 2] > 220) & (arrows[..., 0] < 60)).sum() > 50
     assert all_frames(clips_of(command("predict", clip, "-o", "arrows.mp4", "-f", "arrows").folder)[0]).shape == (
         3,
-        64,
+        64 + 24,
         96,
         3,
     )

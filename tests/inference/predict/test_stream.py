@@ -14,12 +14,13 @@ from tacitflow.inference.predict.plan import make_plan
 from tacitflow.inference.predict.progress import Progress
 from tacitflow.inference.predict.stream import predict
 from tests.clips import clips_of, panning, write_frames, write_mp4
-from tests.results import contents, rows_of
+from tests.results import contents, rows_of, trust_every_vector
 from tests.support import wait_for
 
 
-def test_memory_does_not_grow_with_the_length(tmp_path):
+def test_memory_does_not_grow_with_the_length(tmp_path, monkeypatch):
     """tracemalloc sees NumPy's arrays, which is what frames and flows are held in."""
+    trust_every_vector(monkeypatch)
 
     def peak(count):
         clips = clips_of(write_mp4(tmp_path / f"{count}.mp4", panning(count, (96, 128), (1, 0))))

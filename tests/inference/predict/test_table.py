@@ -44,8 +44,8 @@ def test_every_format_marks_unknown_flow_and_a_pair_with_none_known_has_no_figur
     unknown = np.isnan(grey[0])
     for suffix in ("flo", "png", "npy", "pfm"):
         assert (np.isnan(read_flow(str(out / f"000000.{suffix}"))[..., 0]) == unknown).all()
-    assert (cv2.imread(str(out / "000000_colour.png")).any(axis=-1) != unknown).all()
+    assert (cv2.imread(str(out / "000000_colour.png"))[:32].any(axis=-1) != unknown).all()
     assert (np.isnan(tifffile.imread(out / "flow.tif")[0, [0, 1, 4]]) == unknown).all()
     first, *_, last = rows_of(out / "speed.csv")
     assert float(first["mean_u_px_per_frame"]) == pytest.approx(2, abs=0.2)
-    assert list(last.values())[2:] == [""] * 6 + ["no data"]
+    assert list(last.values())[2:] == [""] * 7 + ["no data"]

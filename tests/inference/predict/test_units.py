@@ -8,7 +8,7 @@ from tacitflow.footage.clip import Calibration, Clip
 from tacitflow.footage.search.account import Account
 from tacitflow.footage.search.finding import Footage
 from tests.clips import panning
-from tests.results import rows_of
+from tests.results import rows_of, trust_every_vector
 
 SLOWING = np.cumsum([0, 1, 1, 1, 3, 3]) / 30
 JITTERY = np.cumsum([0, 1.05, 0.95, 1.1, 0.9]) / 30
@@ -55,13 +55,14 @@ def measure(command, monkeypatch, tmp_path):
         return command("predict", clip.url, "-o", "out", "-f", formats, "--overwrite", *flags)
 
     monkeypatch.setattr("tacitflow.inference.estimator.FlowEstimator._flows", flows)
+    trust_every_vector(monkeypatch)
     return run
 
 
 def assert_speed(result, unit, u, v):
     rows = rows_of(result.folder / "speed.csv")
     in_table = [[float(row[f"mean_{axis}_{unit}"]) for axis in "uv"] for row in rows]
-    for velocity in (in_table, tifffile.imread(result.folder / "flow.tif")[..., 0, 0]):
+    for velocity in (in_table, tifffile.imread(result.folder / "flow.tif")[:, :2, 0, 0]):
         np.testing.assert_allclose(velocity, [(u, v)] * len(rows), rtol=1e-4)
     return rows
 

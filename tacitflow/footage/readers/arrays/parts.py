@@ -11,7 +11,7 @@ import numpy as np
 import tifffile
 
 from tacitflow import storage
-from tacitflow.footage.clip import Calibration
+from tacitflow.footage.clip import Calibration, MapGrid
 from tacitflow.footage.readers.arrays.look import Look
 from tacitflow.storage.ranges import RangedFile
 from tacitflow.utils.errors import InputError
@@ -89,6 +89,7 @@ class Series:
     calibration: Calibration = field(default_factory=Calibration)
     notes: Sequence[str] = ()  # warnings of what is left out
     described_in: Sequence[str] = ()
+    map_grid: MapGrid | None = None
 
 
 def place_of(index: Index, shape: Shape) -> int:

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any
 
+import numpy as np
 import tifffile
 
 from tacitflow import storage
-from tacitflow.footage.clip import Calibration
+from tacitflow.footage.clip import Calibration, MapGrid
 from tacitflow.footage.readers.arrays import units
 from tacitflow.footage.readers.arrays.ome import ome_series
 from tacitflow.footage.readers.arrays.pages import Page, Pages, decoding, end_to_end, list_pages
@@ -18,7 +19,22 @@ from tacitflow.footage.readers.arrays.parts import Handles, Part, Series, Shape,
 from tacitflow.storage.ranges import RangedFile
 from tacitflow.utils.errors import InputError
 
-PRINT_RESOLUTIONS = (72, 96, 150, 300, 600)  # dots an inch; they say nothing of the scene
+PRINT_RESOLUTIONS = (
+    1,
+    72,
+    96,
+    100,
+    120,
+    144,
+    150,
+    180,
+    200,
+    240,
+    300,
+    350,
+    600,
+)  # dots an inch; they say nothing of the scene
+RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 
 
 def tiff_series(url: str) -> list[Series]:
@@ -39,7 +55,8 @@ def tiff_series(url: str) -> list[Series]:
             if promised > prod(part.shape):
                 raise InputError(f"{url} is cut off.")
             parts, pages = [part], pages[used:]
-        return [Series(storage.stem(url), [*parts, *_written(pages)], [url], _imagej_calibration(tiff), notes)]
+        parts += _written(pages)
+        return [Series(storage.stem(url), parts, [url], _calibration(tiff), notes, map_grid=_map_grid(first))]
 
 
 def _frames_among(pages: Sequence[Page], url: str) -> tuple[list[Page], list[str]]:
@@ -117,14 +134,32 @@ def _dimensions(page: Page, layout: dict[str, Any]) -> tuple[Shape, str]:
     return shape, "".join("Q" if size == 1 else next(names) for size in shape)
 
 
-def _imagej_calibration(tiff: tifffile.TiffFile) -> Calibration:
+def _calibration(tiff: tifffile.TiffFile) -> Calibration:
     """`fps` is only the rate that ImageJ plays the stack at."""
     said, tags = tiff.imagej_metadata or {}, tiff.pages.first.tags
     x = tags.valueof("XResolution", (0, 1))
     across, down = (length / pixels if pixels else 0 for pixels, length in (x, tags.valueof("YResolution", x)))
-    size, unit = units.pixel_size((across, down), (said.get("unit"), said.get("yunit", said.get("unit"))))
-    if unit == "inch" and round(1 / across, 2) in PRINT_RESOLUTIONS:
+    named = said.get("unit", RESOLUTION_UNITS.get(tags.valueof("ResolutionUnit")))
+    size, unit = units.pixel_size((across, down), (named, said.get("yunit", named)))
+    is_for_print = unit == "inch" or (unit == "cm" and "unit" not in said)
+    if is_for_print and (
+        x[0] == x[1] or round(units.METRES["inch"] / (across * units.METRES[unit]), 1) in PRINT_RESOLUTIONS
+    ):
         size, unit = None, "px"
     depths = units.pixel_size((across, said.get("spacing")), (said.get("unit"), said.get("zunit", said.get("unit"))))[0]
     interval = units.interval(said.get("finterval"), said.get("tunit", "s"))
     return Calibration(size, unit, interval, depths[1] if size and depths else None)
+
+
+def _map_grid(page: tifffile.TiffPage) -> MapGrid | None:
+    """GeoTIFF gives either a matrix, or a pixel size and the place of one pixel."""
+    matrix, point, scale = (
+        page.tags.valueof(f"Model{name}Tag", ()) for name in ("Transformation", "Tiepoint", "PixelScale")
+    )
+    if np.size(matrix) == 16:
+        (xx, xy, _, x), (yx, yy, _, y) = np.reshape(matrix, (4, 4))[:2].tolist()
+        return MapGrid((x, y), (xx, yx, xy, yy))
+    if np.size(point) < 6 or np.size(scale) < 2:
+        return None
+    column, row, _, x, y = np.ravel(point)[:5].tolist()
+    return MapGrid((x - column * scale[0], y + row * scale[1]), (scale[0], 0, 0, -scale[1]))
