@@ -24,7 +24,7 @@ def _run(command: str, arguments: Sequence[str]) -> None:
 
 COMMANDS: dict[str, Callable[[Sequence[str]], None]] = {
     command: partial(_run, command)
-    for command in ("train", "fit", "predict", "track", "evaluate", "report", "export", "submit", "segment")
+    for command in ("train", "check", "fit", "predict", "track", "evaluate", "report", "export", "submit", "segment")
 }
 
 

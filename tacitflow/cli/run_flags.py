@@ -7,7 +7,16 @@ from dataclasses import fields
 from typing import Any
 
 from tacitflow.cli.arguments import Parser, count
-from tacitflow.trainer.jobs.request import Request
+from tacitflow.trainer.jobs.request import DEFAULT_CONFIG, Request
+
+
+def add_training_flags(parser: Parser) -> None:
+    add = parser.add_argument
+    add("-c", "--config", help=f"a JSON file, or a shipped config's name (default: {DEFAULT_CONFIG})")
+    add("--data", metavar="ROOT", help="the folder or URL that holds the data sets (default: data)")
+    add("-m", "--model", metavar="WEIGHTS", help="weights to start from; validated before the first step")
+    add("--DEBUG", dest="debug", action="store_true", help="a short run through every stage and train set")
+    add_run_flags(parser, Request.exp_folder)
 
 
 def add_run_flags(parser: Parser, group: str) -> None:

@@ -77,6 +77,12 @@ class Learner:
         shape = self.config.data.test_shape
         return Weights(self.config.model, tensors, shape, segmenter=self.segmenter, labelled_sets=self.labelled_sets)
 
+    def gradient(self) -> dict[str, Tensor]:
+        """The last step's, whole and on the host, of every parameter that can have one."""
+        trained = {name: each for name, each in self.layout.parameters.items() if each.requires_grad}
+        parts = {name: torch.zeros_like(each) if each.grad is None else each.grad for name, each in trained.items()}
+        return {name: self.layout.whole(trained[name], part).to("cpu", copy=True) for name, part in parts.items()}
+
     def checkpoint(self, state: RunState) -> Checkpoint:
         state.loss_scale = None if self.stepper.loss_scale is None else float(self.stepper.loss_scale)
         optimizer = whole_state(self.optimizer, self.layout) if state.train_set == self.train_set else {}

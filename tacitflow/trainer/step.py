@@ -63,6 +63,7 @@ class Stepper:
         self.layout, self.ranks = layout, layout.ranks
         self.reads_at_once = self.ranks.device.type in FREE_TO_READ
         self.loss_scale = None if loss_scale is None else torch.full((), loss_scale, device=self.ranks.device)
+        self.pieces = 1  # that the last batch was cut into
         self.average: dict[Any, Tensor] = {}  # the moving average of each parameter, if there is one
         # The parameters that are known to have taken a step in this stage, and so to have their optimizer's state.
         self._stage: tuple[object, ...] = ()
@@ -141,7 +142,8 @@ class Stepper:
         self.layout.model.zero_grad()  # a plug-in's optimizer may leave parameters out, and clipping sees those too
         if train.compile == "cuda_graphs":
             torch.compiler.cudagraph_mark_step_begin()
-        parts = batch.parts(train.accumulate or self._natural_parts(batch, train.plain_ops))
+        self.pieces = train.accumulate or self._natural_parts(batch, train.plain_ops)
+        parts = batch.parts(self.pieces)
         for part in parts:
             # Nothing of ours draws from torch's own generator, but a plug-in's dropout should resume exactly too.
             torch.manual_seed(int(keyed_rng(batch.seed, "torch", batch.step, part.slots[0]).integers(2**63)))

@@ -21,7 +21,6 @@ def debug_layer(config: Config, device_type: str) -> Layer:
     settings: dict[str, Any] = {"train.epoch_num": len(changes), "train.epoch_size": EPOCH_SIZE}
     settings["train.minutes"] = None
     settings |= {f"train.{key}": value for key, value in OFTEN.items()}
-    settings |= {f"loss.{key}": value for key, value in config.loss.debug_keys().items()}
     for stage in config.stages:
         settings[f"train.{stage.name}.epoch"] = changes.index(stage.epoch)
         settings |= {f"train.{stage.name}.train.{key}": OFTEN[key] for key in OFTEN if key in stage.overlay["train"]}
@@ -29,12 +28,18 @@ def debug_layer(config: Config, device_type: str) -> Layer:
         for place, following in pairwise(starts):
             settings[f"data.{keys[place]}"] = changes.index(starts[following]) - changes.index(starts[place])
         settings[f"data.{keys[max(starts)]}"] = -1
+    return keyed_layer("--DEBUG", settings | shrinking_keys(config, device_type))
+
+
+def shrinking_keys(config: Config, device_type: str) -> dict[str, Any]:
+    """What makes every term fire within a few steps and, on a CPU, makes those steps quick."""
+    settings = {f"loss.{key}": value for key, value in config.loss.debug_keys().items()}
     frame_size = _within(config.data.crop or config.data.train_shape or CPU_FRAME, CPU_FRAME)
     if device_type == "cpu":
         settings["data.data_aug.para_crop" if config.data.crop else "data.train_shape"] = list(frame_size)
         if config.data.test_shape:
             settings["data.test_shape"] = list(_within(config.data.test_shape, CPU_TEST_FRAME))
-    return keyed_layer("--DEBUG", settings | _method_keys(config, frame_size if device_type == "cpu" else None))
+    return settings | _method_keys(config, frame_size if device_type == "cpu" else None)
 
 
 def _method_keys(config: Config, frame_size: Size | None) -> dict[str, Any]:

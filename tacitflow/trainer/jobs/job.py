@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 import torch
@@ -27,6 +28,7 @@ from tacitflow.storage.read_cache import ReadCache
 from tacitflow.storage.uploads import UploadQueue
 from tacitflow.trainer.batch_norm import check_norms
 from tacitflow.trainer.jobs import preflight
+from tacitflow.trainer.jobs.debug import shrinking_keys
 from tacitflow.trainer.jobs.digests import digest_of
 from tacitflow.trainer.jobs.estimates import check_estimates
 from tacitflow.trainer.jobs.idle_keys import check_effects
@@ -62,6 +64,7 @@ class Job:
     best: bytes | None = None  # the file of the best weights so far
     warned: Sequence[str] = ()  # before there was a log
     profile: bool = False
+    check_keys: dict[str, Any] | None = None  # for `check`: what shrinks the config
 
     @property
     def how_to_go_on(self) -> str:
@@ -103,6 +106,10 @@ def prepare_job(
         if origin.folder and not request.dry_run:
             held.enter_context(locked(origin.folder.url))
         job = replace(_checked_job(origin, device, processes), warned=warned, profile=request.profile)
+    if request.check:
+        given = {setting.partition("=")[0].strip() for setting in request.settings}
+        shrinking = shrinking_keys(job.config, device.type)
+        return replace(job, check_keys={key: value for key, value in shrinking.items() if key not in given})
     if request.dry_run:
         return job
     if origin.folder:

@@ -48,6 +48,7 @@ class Request:
     name: str | None = None
     run_dir: str | None = None
     dry_run: bool = False
+    check: bool = False  # a dry run that also compares
     profile: bool = False
     device: str | None = None
     plugin: Sequence[str] = ()

@@ -11,7 +11,7 @@ from tacitflow.utils import plugin_modules
 from tacitflow.utils.errors import CommandError, InputError
 from tacitflow.utils.ranks import Ranks
 
-FLAGS = ("debug", "resume", "checkpoint", "out", "exp_folder", "name", "run_dir", "dry_run", "profile")
+FLAGS = ("debug", "resume", "checkpoint", "out", "exp_folder", "name", "run_dir", "dry_run", "check", "profile")
 
 
 def check_nodes(request: Request, ranks: Ranks) -> None:

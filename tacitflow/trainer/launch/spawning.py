@@ -21,6 +21,7 @@ from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 from torch.multiprocessing.spawn import start_processes
 
 from tacitflow.trainer.jobs.job import Job
+from tacitflow.trainer.launch.check import check
 from tacitflow.trainer.launch.dry_run import dry_run
 from tacitflow.trainer.loop import train
 from tacitflow.trainer.parallel.groups import check_devices, own_device, process_group
@@ -37,7 +38,7 @@ def run_rank(job: Job, ranks: Ranks, insistable: bool = True) -> None:
     ranks = replace(ranks, tensor=job.config.parallel.tensor)
     ranks.set_timeout(job.config.parallel.timeout)
     if job.dry:
-        dry_run(job, ranks)
+        (dry_run if job.check_keys is None else check)(job, ranks)
     else:
         with stop_requests(insistable=insistable) as stop:
             train(job, ranks, stop)

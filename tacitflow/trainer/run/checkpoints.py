@@ -57,7 +57,11 @@ class Checkpoint:
 
 
 def read_checkpoint(url: str) -> Checkpoint:
-    tensors, description = decode_tensors(storage.read(url), url)
+    return decode_checkpoint(storage.read(url), url)
+
+
+def decode_checkpoint(content: bytes, url: str) -> Checkpoint:
+    tensors, description = decode_tensors(content, url)
     if "run" not in description:
         raise InputError(f"{url} holds weights alone; start from it with -m, or resume from a checkpoint.")
     tensors = {tensor_name(key): value for key, value in tensors.items()}
