@@ -22,7 +22,7 @@ endif
 .PHONY: $(BIN)/pip
 endif
 
-.PHONY: install demo test check lint pytest quick-pytest browser oldest newest aarch64 clang wheel test-wheel wine
+.PHONY: install demo test check lint pytest quick-pytest browser oldest newest readers aarch64 clang wheel test-wheel wine
 
 install: .venv/.installed
 
@@ -47,6 +47,11 @@ quick-pytest: .venv/.installed-dev
 
 oldest newest: | $(BIN)/pip
 	@$(BIN)/python .ci/versions.py $@
+
+# Our files in VTK, OpenPIV and pivpy, which are too large to install for every run.
+readers: .venv/.installed-dev
+	$(PIP) --editable '.[readers]'
+	MPLBACKEND=agg $(BIN)/pytest tests/inference/predict/test_readers.py
 
 # The kernels' tests with other compilers. docs/kernels.md names the packages that they need.
 aarch64: .venv/.installed-dev

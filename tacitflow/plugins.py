@@ -7,6 +7,8 @@ from tacitflow.config.schema import DataConfig, LossConfig, MethodConfig, ModelC
 from tacitflow.datasets.loading.batches import Batch
 from tacitflow.datasets.pairs import FilePair, Truth
 from tacitflow.datasets.sets import Data, PairSet
+from tacitflow.datasets.sources.for_plugins import footage_set, open_footage
+from tacitflow.formats.flow_files import read_flow, write_flow
 from tacitflow.losses.objective import Context, Verdict
 from tacitflow.methods.method import Method, register_method
 from tacitflow.models.network import Flows
@@ -41,6 +43,9 @@ __all__ = [
     "Verdict",
     "View",
     "crop_view",
+    "footage_set",
+    "open_footage",
+    "read_flow",
     "register_dataset",
     "register_logger",
     "register_loss",
@@ -48,4 +53,5 @@ __all__ = [
     "register_model",
     "register_trainer",
     "warp",
+    "write_flow",
 ]

@@ -147,8 +147,8 @@ def flatten(layers: Sequence[Layer]) -> dict[str, Any]:
 def merge(below: Any, above: Any, key: str = "") -> Any:
     """Objects merge key by key, and anything else is replaced.
 
-    When a section's `type` changes, the inherited keys that the new type does not have are dropped. When
-    the scheduler's `module` changes, so are its parameters.
+    When a section's `type` changes, the inherited keys that the new type does not have are dropped, as are the
+    old type's `own_keys`. When the scheduler's `module` changes, so are its parameters.
     """
     if isinstance(below, list) and isinstance(above, dict) and above and set(above) <= set(map(str, range(len(below)))):
         return [merge(item, above[str(place)]) if str(place) in above else item for place, item in enumerate(below)]
@@ -159,5 +159,8 @@ def merge(below: Any, above: Any, key: str = "") -> Any:
     registry = TYPED_SECTIONS.get(key)
     if registry and "type" in above and below.get("type", registry.default) not in (above["type"], None):
         schema = registry.schemas.get(str(above["type"]))
-        below = {name: value for name, value in below.items() if schema and name in schema.model_fields}
+        kept = set(schema.model_fields) if schema else set()
+        earlier = registry.schemas.get(str(below.get("type")))
+        kept -= set(getattr(earlier, "own_keys", ()))
+        below = {name: value for name, value in below.items() if name in kept}
     return below | {name: merge(below.get(name), value, name) for name, value in above.items()}

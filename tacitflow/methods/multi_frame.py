@@ -57,9 +57,10 @@ class MultiFrame(Method):
 
         def label(pair: Pair) -> np.ndarray:
             onward, back, ends = flows_of(pair), None, _ends(pair)
-            if ends and ends[0] in before:
+            earlier = before.get(ends[0]) if ends else None
+            if earlier := earlier or (pair.earlier() if isinstance(pair, ClipPair) else None):
                 with suppress(InputError):  # an unreadable frame is as good as none
-                    back = flows_of(before[ends[0]])[::-1]
+                    back = flows_of(earlier)[::-1]
             return label_flow(onward, back, self.config, device)
 
         return label

@@ -2,15 +2,14 @@
 
 import json
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import torch
 
 from tacitflow import storage
 from tacitflow.config.checking import check_config
-from tacitflow.datasets.clip_pairs import ClipPair
-from tacitflow.datasets.pairs import FilePair, listed
+from tacitflow.datasets.pairs import source_files
 from tacitflow.datasets.sets import PairSet, get_dataset, with_segments
 from tacitflow.datasets.sources.held_back import FITTED
 from tacitflow.inference.estimator import load
@@ -69,14 +68,4 @@ def _scored_pairs(run: Run) -> tuple[PairSet, list[str], Iterable[str]]:
     sets, warnings = usable_validation(data, train)
     scored = sets[0] if run.config.model.needs_segments else replace(sets[0], segments=None)
     notes = [f"Trained on {each.name}: {each.note}." for each in train if each.note] + warnings
-    return scored, notes, _frame_files([*train, *sets])
-
-
-def _frame_files(sets: Sequence[PairSet]) -> Iterator[str]:
-    clips = set()
-    for pair in (pair for each in sets for pair in listed(each.pairs)):
-        if isinstance(pair, FilePair):
-            yield from (pair.first, pair.second)
-        elif isinstance(pair, ClipPair):
-            clips.add(pair.chunk.clip)
-    yield from (url for clip in clips for url in clip.files)
+    return scored, notes, (url for each in (*train, *sets) for url in source_files(each.pairs))

@@ -14,9 +14,10 @@ PAIRS_READ = 8
 
 
 def digest_of(pair_set: PairSet) -> str:
-    """Of the files' names, and of the pixels of a few pairs. Pairs that are made when asked for are not read."""
-    pairs, digest = list(listed(pair_set.pairs)), hashlib.sha256()
-    digest.update(repr(sorted(map(storage.name, source_files(pair_set.pairs)))).encode())
+    """Of the files' names, and of the pixels of a few pairs. Generated pairs alone are not read."""
+    files, digest = source_files(pair_set.pairs), hashlib.sha256()
+    pairs = list(listed(pair_set.pairs)) or (pair_set.pairs if files else [])
+    digest.update(repr(sorted(map(storage.name, files))).encode())
     for pair in PairSet("", pairs).spread(PAIRS_READ).pairs:
         with suppress(InputError):  # training names it
             digest.update(np.rint(255 * np.nan_to_num(pair.frames()[0])).astype(np.int32).tobytes())

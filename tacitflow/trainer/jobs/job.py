@@ -152,6 +152,7 @@ def _checked_job(origin: Origin, device: torch.device, processes: int | None) ->
     trace = checked_trace(model, config, min(sizes.values())) if phases else ModuleTrace()
     validation, doubts = preflight.usable_validation(data, list(train_sets.values())) if phases else ([], [])
     doubts += preflight.check_segments(phases, train_sets, validation) + preflight.method_warnings(config)
+    doubts += preflight.check_labels(phases, train_sets, validation)
     if phases and config.model.needs_segments:
         start = replace(
             start, weights=replace(start.weights, segmenter=segmenter_kind(config.data, [*train_sets.values()]))

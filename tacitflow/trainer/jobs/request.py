@@ -12,7 +12,6 @@ from tacitflow.config.checking import check_config, translated
 from tacitflow.config.layers import Layer, flatten, keyed_layer, option_layer, read_layers
 from tacitflow.config.schema import CLASSICAL
 from tacitflow.config.stages import Config
-from tacitflow.datasets.sources.footage import FootageConfig
 from tacitflow.datasets.sources.layouts import is_placeholder
 from tacitflow.models.weights import BUILT_IN, is_built_in, model_name, read_weights
 from tacitflow.trainer.jobs.debug import debug_layer
@@ -169,12 +168,6 @@ def _anchored(config: Config, request: Request) -> Layer:
     anchored: dict[str, Any] = {key: storage.absolute(path) for key, path in real.items()}
     anchored |= {key: lasting_name(real[key], request) for key in weights if key in real and is_built_in(real[key])}
     anchored |= {f"data.{key}": value for key, value in config.data.absolute_paths().items()}
-    if isinstance(config.data, FootageConfig):
-        anchored["data.footage"] = list(map(storage.absolute, config.data.footage))
-        if config.data.mask:
-            anchored["data.mask"] = storage.absolute(config.data.mask)
-        if config.data.pairing.pair_with:
-            anchored["data.pairing.pair_with"] = storage.absolute(config.data.pairing.pair_with)
     return keyed_layer(ANCHORED, anchored)
 
 
