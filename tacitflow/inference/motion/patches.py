@@ -9,7 +9,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tacitflow.inference.motion.sampling import is_inside
 from tacitflow.inference.motion.validity import (
-    MISFIT,
     SHIFT,
     compared,
     grey,
@@ -26,6 +25,7 @@ ROUNDS, DAMPING = 4, 0.02  # of Lucas and Kanade's step; the damping keeps a poi
 SMALL = 1.5  # px that those steps may add up to
 ASIDE = 8.5  # px from a point to the centre of its patch's texture
 NEARER = 0.002  # of correlation for each square px; of two things alike, the search takes the nearer
+FOUND = 2.5  # px of misfit, below which a patch counts as found
 LEAST_SHOWN = 0.15  # of a patch's weight
 
 
@@ -72,7 +72,7 @@ def has_texture(frame: np.ndarray, batches: Iterable[np.ndarray]) -> np.ndarray:
     """Of points, batch by batch. The two colours of a checkerboard see the same texture, but each its own noise."""
     white = np.indices(frame.shape[:2]).sum(axis=0) % 2 == 0
     one, two = planes_of(frame, white), planes_of(frame, ~white)
-    return np.concatenate([_misfit(new_patches(one, points), _upright(two, points)) < MISFIT for points in batches])
+    return np.concatenate([_misfit(new_patches(one, points), _upright(two, points)) < FOUND for points in batches])
 
 
 def _upright(planes: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -9,9 +9,18 @@ import numpy as np
 from tacitflow.footage.clip import Clip
 from tacitflow.footage.no_data import interpolated
 from tacitflow.inference.motion.pairs import Asked, Between
-from tacitflow.inference.motion.patches import PATCH, Poses, has_texture, new_patches, planes_of, refined, searched
+from tacitflow.inference.motion.patches import (
+    FOUND,
+    PATCH,
+    Poses,
+    has_texture,
+    new_patches,
+    planes_of,
+    refined,
+    searched,
+)
 from tacitflow.inference.motion.sampling import is_inside, sample
-from tacitflow.inference.motion.validity import MISFIT, what_lacks
+from tacitflow.inference.motion.validity import what_lacks
 from tacitflow.utils.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -93,7 +102,7 @@ def _step(
     slopes = [(sample(flow, points + step) - sample(flow, points - step)) / (2 * REACH) for step in REACH * np.eye(2)]
     moved = Poses(points + sample(flow, points), (np.eye(2) + np.stack(slopes, axis=-1)) @ shapes)
     better, misfit = refined(planes, moved, patches)
-    found = misfit < np.where(was_found, MISFIT, SURE)
+    found = misfit < np.where(was_found, FOUND, SURE)
     poses = Poses(np.where(found[:, None], better, moved.points), moved.shapes)
     for centres in (moved.points, points):  # a flow is smooth, so it may miss a thing that moves on its own
         if len(own := np.flatnonzero(was_found & (misfit > SURE / 2))):

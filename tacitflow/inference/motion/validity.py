@@ -15,16 +15,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tacitflow.footage.no_data import has_data, median
 
 BLUR = 1.0  # px, before slopes are taken
-WINDOW = 2.0  # cells: a window's deviation. Each level of a pyramid doubles the cells, for smooth texture under noise.
+WINDOW = 2.5  # cells: a window's deviation. Each level of a pyramid doubles the cells, for smooth texture under noise.
 COARSEST = 4  # px in a pixel of the last level
-MISFIT, SHIFT = 2.5, 0.8  # px: the most of what `compared` gives
+MISFIT, SHIFT = 3.5, 0.9  # px: the most of what `compared` gives
 FAINTEST = 1e-3  # of a frame's range; a smaller difference may come from rounding
 LOPSIDED = 0.005  # of the slopes' energy; sampling alone leaks so much of a straight edge into the other direction
-BLANK = 0.25  # of its window's energy; a cell with less lies beside the texture, and not on it
+BLANK = 0.33  # of its window's energy; a cell with less lies beside the texture, and not on it
+GAP = 15  # cells; a blank one may be valid in a narrower gap of the texture, as between particles
 SQUARE, NEIGHBOURS = 4, 5  # the median test is over so many squares along a side, each of so many cells along a side
-OUTLIER = 2.0  # times the neighbours' spread
-SLACK_ON, SLACK_BESIDE = 0.3, 0.05  # px that are added to that, on the texture and beside it
-FEW = 0.05  # of the pixels with texture; so many may match by chance
+OUTLIER, SLACK = 2.0, 0.3  # times the neighbours' spread, and the px that are added to that
+FEW = 0.1  # of the pixels with texture; so many may match by chance
 
 Lack = Literal["no data", "no texture", "cut"]
 Mean = Callable[[np.ndarray], np.ndarray]
@@ -110,7 +110,7 @@ def _agreeing(one: np.ndarray, two: np.ndarray, known: np.ndarray, pixel: int = 
     """For the cells of two aligned images, whose pixels are so many px wide: if they agree, and if they lie on texture.
 
     A window vouches for the motion of its texture. A blank cell beside that may have been given another motion, so
-    only the smallest window speaks for it.
+    it agrees only in a narrow gap of the texture, and by the smallest window.
     """
     share, step = known_share(known), 1
     images = [smoothed(each, known) for each in (one, two)]
@@ -121,11 +121,12 @@ def _agreeing(one: np.ndarray, two: np.ndarray, known: np.ndarray, pixel: int = 
         agree = (pixel * step * misfit < MISFIT) & (pixel * step * shift < SHIFT)
         energy = (first[1] * second[1] + first[2] * second[2]) / step**2
         if step == 1:
-            beside, own, on_texture = agree, energy, np.zeros_like(agree)
+            finest, own, on_texture = agree, energy, np.zeros_like(agree)
         on_texture |= own > _enlarged(np.where(agree, BLANK * mean(energy), np.inf), step, own.shape)
         if pixel * step >= COARSEST:
             on_texture = cv2.medianBlur(on_texture.view(np.uint8), 3).view(bool) & known[::2, ::2]
-            return beside | on_texture, on_texture
+            between = cv2.morphologyEx(on_texture.view(np.uint8), cv2.MORPH_CLOSE, np.ones((GAP, GAP), np.uint8))
+            return (finest & between.view(bool)) | on_texture, on_texture
         (share, *images), step = (cv2.pyrDown(each) for each in (share, *images)), 2 * step
 
 
@@ -149,8 +150,7 @@ def _is_usual(flow: np.ndarray, on_texture: np.ndarray) -> np.ndarray:
     middle = median(around)
     spread = median(np.sqrt(np.square(around - middle[..., None]).sum(axis=0)))
     u, v, spread = (_enlarged(each, 2 * SQUARE, flow.shape[:2], centred=False) for each in (*middle, spread))
-    slack = _enlarged(np.where(on_texture, np.float32(SLACK_ON), np.float32(SLACK_BESIDE)), 2, u.shape)
-    return cv2.magnitude(flow[..., 0] - u, flow[..., 1] - v) <= OUTLIER * spread + slack
+    return cv2.magnitude(flow[..., 0] - u, flow[..., 1] - v) <= OUTLIER * spread + SLACK
 
 
 def _squares(planes: np.ndarray, side: int, step: int) -> np.ndarray:
