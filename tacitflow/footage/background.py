@@ -23,7 +23,11 @@ class WithoutBackground(Clip):
     def __init__(self, clip: Clip, kind: Background) -> None:
         self.clip, self.kind, self.exposures = clip, kind, 1 + clip.double_frames
         self.url, self.name, self.rate, self.calibration = clip.url, clip.name, clip.rate, clip.calibration
-        self.seeks_slowly, self.double_frames = clip.seeks_slowly, clip.double_frames
+        self.seeks_slowly, self.double_frames, self.pixel_aspect = (
+            clip.seeks_slowly,
+            clip.double_frames,
+            clip.pixel_aspect,
+        )
         if len(clip) < (fewest := FEWEST[kind] * self.exposures):
             raise InputError(f"--background {kind} needs {fewest} frames or more, but {clip.url} has {len(clip)}.")
 
@@ -81,6 +85,9 @@ class WithoutBackground(Clip):
 
     def moment(self, place: int) -> float:
         return self.clip.moment(place)
+
+    def elapsed(self, place: int) -> float:
+        return self.clip.elapsed(place)
 
     def seconds(self, place: int) -> float | None:
         return self.clip.seconds(place)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tacitflow.footage.intensity import Scale, blanked, find_scale
+from tacitflow.footage.intensity import Scale, blanked, find_scale, without_value
 from tacitflow.footage.masks import Masks
 from tacitflow.footage.planes import Planes
 from tacitflow.formats.frames import show_size
@@ -68,6 +68,7 @@ class Clip(ABC):
     rate: float | None = None  # frames a second, if the file says
     seeks_slowly = False
     calibration = Calibration()
+    pixel_aspect = 1.0  # a video's pixels may be wider than high
     map_grid: MapGrid | None = None
     masks: Masks | None = None
     _planes = Planes()  # what `read` picks
@@ -101,6 +102,10 @@ class Clip(ABC):
         """How many frame intervals after the first a frame was taken, missing ones included."""
         return place
 
+    def elapsed(self, place: int) -> float:
+        """The same, where the intervals need not be whole."""
+        return self.moment(place)
+
     def seconds(self, place: int) -> float | None:
         """How long after the first a frame was taken, if the file gives each frame its own time."""
         return None
@@ -115,11 +120,14 @@ class Clip(ABC):
         places = sorted({int(place) for place in np.linspace(0, len(self) - 1, FRAMES_SAMPLED)})
         frames = zip(places, self.tolerant(places), strict=True)
         last = len(self) - 1 - bool(self.masks and not self.masks.covers(len(self) - 1))
-        usable = (self.masked(min(at, last), frame) for at, frame in frames if not isinstance(frame, InputError))
+        usable = (self._within_mask(min(at, last), frame) for at, frame in frames if not isinstance(frame, InputError))
         return find_scale(usable, self.url)
 
     def masked(self, place: int, frame: np.ndarray, window: tuple[slice, ...] = ()) -> np.ndarray:
-        """A stored frame, or a window of it, with no data outside the mask of that place."""
+        """A stored frame, or a window of it, with no data outside the mask of that place, or where it is filled."""
+        return without_value(self._within_mask(place, frame, window), self.scale.fill)
+
+    def _within_mask(self, place: int, frame: np.ndarray, window: tuple[slice, ...] = ()) -> np.ndarray:
         if not self.masks or not self.masks.covers(place):
             return frame[window]
         self.check_mask(self.masks, place, frame)

@@ -15,6 +15,10 @@ WELL_EXPOSED = 0.25  # frames that span this much of their type's range are left
 HEADROOM = 4.0  # frames that were not sampled may be this much brighter before they are clipped
 SPECKS = 4.0  # single pixels may widen the range so many times; beyond that they are hot or dead
 FILL_SHARE = 0.005  # of a frame; so many pixels of one value, as far from the rest as specks are, look like a fill
+SURE_FILL = (
+    -999,
+    1e15,
+)  # such a value is taken for one at or beyond these; between them, it may be a thing that is bright
 
 
 @dataclass(frozen=True)
@@ -23,11 +27,12 @@ class Scale:
 
     black: float = 0.0
     white: float = 1.0
+    fill: float | None = None  # a stored value that stands for no data, although nothing says so
 
     def apply(self, frame: np.ndarray) -> np.ndarray:
         """H x W x 3 float32 RGB. Values that are not finite become NaN."""
         values = shares(frame)
-        if self != Scale() or frame.dtype.kind == "f":
+        if (self.black, self.white) != (0, 1) or frame.dtype.kind == "f":
             values[np.isinf(values)] = np.nan
             with np.errstate(over="ignore"):
                 values = ((values - self.black) / (self.white - self.black)).clip(1 - HEADROOM, HEADROOM)
@@ -52,12 +57,16 @@ def without_value(frame: np.ndarray, nodata: float | None) -> np.ndarray:
 
 def find_scale(frames: Iterable[np.ndarray], name: str) -> Scale:
     """From the pixels that have data."""
-    ends, fills = [], set()
+    ends, fills, sure = [], set(), None
     for frame in frames:
         if np.isfinite(frame).any():
-            ends.append(_ends(frame))
-            fills.add(_likely_fill(frame))
-    if len(fills) == 1 and (fill := fills.pop()):
+            fills.add(fill := _likely_fill(frame))
+            sure = float(fill) if fill and not SURE_FILL[0] < float(fill) < SURE_FILL[1] else sure
+            frame = without_value(frame, sure)
+            ends += [_ends(frame)] if np.isfinite(frame).any() else []
+    if sure is not None:
+        log.warning("Many pixels of %s are far from all others, so it is read as with --nodata=%s.", name, sure)
+    elif len(fills) == 1 and (fill := fills.pop()):
         # A value within 1 may be a share of an integer type's range, which is not what the flag takes.
         value, flag = (fill, f"--nodata={fill}") if abs(float(fill)) > 1 else ("of one value", "it as --nodata")
         log.warning("Many pixels of %s are %s, far from all others. If they have no data, add %s.", name, value, flag)
@@ -68,8 +77,8 @@ def find_scale(frames: Iterable[np.ndarray], name: str) -> Scale:
     if high > low:
         lowest, highest = max(lowest, high - SPECKS * (high - low)), min(highest, low + SPECKS * (high - low))
     if lowest >= 0 and highest <= 1 and highest - lowest >= WELL_EXPOSED:
-        return Scale()
-    return Scale(lowest, highest if highest > lowest else lowest + 1)
+        return Scale(fill=sure)
+    return Scale(lowest, highest if highest > lowest else lowest + 1, sure)
 
 
 def _ends(frame: np.ndarray) -> tuple[float, float, float, float]:

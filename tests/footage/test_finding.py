@@ -66,6 +66,11 @@ def test_a_folder_of_clips_of_all_kinds(tmp_path):
     assert list(map(len, clips_of(tmp_path / "day*"))) == [2, 3]
 
 
+def test_a_link_beside_its_folder_counts_once(tmp_path):
+    (tmp_path / "latest").symlink_to(write_frames(tmp_path / "day1", panning(2)))
+    assert len(clips_of(tmp_path)) == 1
+
+
 def test_two_images_are_paired_as_given(tmp_path):
     frames = panning(2)
     write_frames(tmp_path, frames)

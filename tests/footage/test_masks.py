@@ -105,7 +105,9 @@ def test_a_mask_that_does_not_fit_is_refused(tmp_path, stack, complaint):
 
 
 @pytest.mark.parametrize(("fill", "advice"), [(-9999, "--nodata=-9999.0"), (0, None), (np.nan, None)])
-def test_a_fill_value_that_was_not_named_is_pointed_out(tmp_path, caplog, fill, advice):
+def test_a_fill_value_that_was_not_named_has_no_data_and_is_pointed_out(tmp_path, caplog, fill, advice):
     tifffile.imwrite(tmp_path / "map.tif", np.where(DISC, GREY[:2] / 10 + 280, fill).astype(np.float32))
-    assert clips_of(tmp_path / "map.tif")[0].scale
+    (frame,) = clips_of(tmp_path / "map.tif")[0].scaled([1])
+    assert np.array_equal(np.isfinite(frame[..., 0]), DISC | (fill == 0))
+    assert np.ptp(frame[DISC]) > 0.9 or fill == 0
     assert advice in caplog.text if advice else not caplog.text

@@ -1,6 +1,6 @@
 """From the numbers in a series' names to its order, its gaps, and each frame's moment."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from statistics import fmean, median_low
 from typing import Literal, NamedTuple
@@ -27,6 +27,7 @@ class Timeline(NamedTuple):
     unclear: list[int]  # the steps that are paired, though they may be gaps
     counts: bool = False  # whether the numbers count the frames one by one
     first: int = 0  # the first frame's number
+    elapsed: Sequence[float] = ()  # as the moments, but an unclear step is as long as the numbers say
 
 
 def timeline(plain: Reading, clocks: Iterable[Reading] = (), gaps: Gaps | None = None) -> Timeline:
@@ -35,7 +36,7 @@ def timeline(plain: Reading, clocks: Iterable[Reading] = (), gaps: Gaps | None =
     found = spaced(chosen, strict=gaps == "split")
     if gaps == "ignore":
         unclear = sorted({*found.unclear, *found.breaks})
-        return found._replace(moments=list(range(len(found.order))), breaks=[], unclear=unclear)
+        return found._replace(moments=list(range(len(found.order))), breaks=[], unclear=unclear, elapsed=())
     # A count with a gap may pass for a clock: 1000, 1033, 1100 ms for one with jitter, or 0058, 0059, 0100.
     jitters = chosen.layout in ("HM", "MS", "md") and not _is_exact(chosen, found)
     if not gaps and chosen.layout and (jitters or max(plain.ticks) < SMALL_COUNT):
@@ -61,10 +62,12 @@ def spaced(reading: Reading, strict: bool = False) -> Timeline:
 
     gaps = list(map(is_gap, range(len(steps))))
     interval = fmean(step for step, is_regular in zip(steps, regular, strict=True) if is_regular)
-    lengths = (round(step / interval) if gap else 1 for step, gap in zip(steps, gaps, strict=True))
+    lengths = [round(step / interval) if gap else 1 for step, gap in zip(steps, gaps, strict=True)]
     breaks = [place + 1 for place, gap in enumerate(gaps) if gap]
     unclear = [place + 1 for place, gap in enumerate(gaps) if not (gap or regular[place] or strict)]
-    return Timeline(order, list(accumulate(lengths, initial=0)), breaks, unclear, counts, reading.ticks[order[0]])
+    spans = [length if gaps[at] or regular[at] else steps[at] / interval for at, length in enumerate(lengths)]
+    moments, elapsed = list(accumulate(lengths, initial=0)), list(accumulate(spans, initial=0.0))
+    return Timeline(order, moments, breaks, unclear, counts, reading.ticks[order[0]], elapsed)
 
 
 def _in_order(reading: Reading) -> tuple[list[int], list[int]]:

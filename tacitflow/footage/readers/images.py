@@ -57,6 +57,9 @@ class Images(Clip):
     def moment(self, place: int) -> float:
         return self.timeline.moments[place] if self.timeline else place
 
+    def elapsed(self, place: int) -> float:
+        return self.timeline.elapsed[place] if self.timeline and self.timeline.elapsed else self.moment(place)
+
     def where(self, place: int) -> str:
         return self.urls[place]
 

@@ -78,7 +78,7 @@ class Stream(Clip):
 
     @cached_property
     def scale(self) -> Scale:
-        return find_scale((self.masked(*each) for each in enumerate(self._first)), self.url)
+        return find_scale((self._within_mask(*each) for each in enumerate(self._first)), self.url)
 
     def read(self, places: Sequence[int]) -> Iterator[np.ndarray]:
         for place in places:

@@ -44,11 +44,9 @@ def unclear_steps(clips: Sequence[Clip], gaps: Gaps | None) -> list[str]:
     timed = [(clip, clip.timeline) for clip in clips if isinstance(clip, Images) and clip.timeline]
     if not (steps := [_step(clip, place) for clip, timeline in timed for place in timeline.unclear]):
         return []
-    advice = "" if gaps else "; --gaps split leaves the longer steps out"
-    return [
-        f"The names are unevenly spaced {_some(steps)}. Each such step is paired and counts as one frame "
-        f"interval, so its speed and the times after it are wrong if it took more or less than that{advice}."
-    ]
+    meaning = "lasts as long as the numbers say; --gaps split leaves the longer steps out, and --gaps ignore evens them"
+    meaning = "counts as one frame interval" if gaps == "ignore" else meaning
+    return [f"The names are unevenly spaced {_some(steps)}. Each such step is paired, and {meaning}."]
 
 
 def _source(clip: Clip, place: int) -> Frame:

@@ -33,13 +33,17 @@ def joined(name: str, parts: Sequence[Clip]) -> Clip:
     _check_alike(parts)
     frames: list[Frame] = []
     moments: list[float] = []
+    elapsed: list[float] = []
     breaks: list[int] = []
     for part in parts:
-        start = moments[-1] + 1 if moments else 0
+        start, begun = (moments[-1] + 1, elapsed[-1] + 1) if moments else (0, 0)
         breaks += [len(frames) + run.start for run in part.runs[1:]]
         moments += [start + part.moment(place) for place in range(len(part))]
+        elapsed += [begun + part.elapsed(place) for place in range(len(part))]
         frames += frames_of(part)
-    return Spliced(name, frames, moments, breaks, _joined_seconds(parts))
+    whole = Spliced(name, frames, moments, breaks, _joined_seconds(parts))
+    whole.elapsed_times = elapsed
+    return whole
 
 
 def _joined_seconds(parts: Sequence[Clip]) -> list[float] | None:
@@ -87,6 +91,7 @@ def one_channel(clip: Clip, count: int, channel: int) -> Clip:
     breaks = [place for place, (before, after) in enumerate(pairwise(moments), 1) if after - before > 1]
     times = [time for _, place in frames if (time := clip.seconds(place)) is not None]
     picked = Spliced(clip.name, frames, moments, breaks, [time - times[0] for time in times])
+    picked.elapsed_times = [(clip.elapsed(at) - clip.elapsed(frames[0].place)) / count for _, at in frames]
     by_moment = {clip.moment(frame.place): frame for frame in frames_of(clip)}
     picked.channels = [[by_moment.get(clip.moment(at) - channel + own) for own in range(count)] for _, at in frames]
     picked.rate = clip.rate and clip.rate / count

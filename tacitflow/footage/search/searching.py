@@ -12,6 +12,7 @@ from tacitflow.footage.readers.opening import Opener, is_footage
 from tacitflow.footage.readers.stack_search import without_stray_arrays
 from tacitflow.footage.search.names import family, natural_order, sequences
 from tacitflow.footage.search.results import without_results
+from tacitflow.storage.clashes import distinct_places
 from tacitflow.utils.errors import InputError
 
 MAX_DEPTH = 4  # of folders below one that is named
@@ -65,8 +66,10 @@ def _files_below(folder: str, depth: int) -> Iterator[str]:
     listing = storage.listing(folder)
     yield from (storage.join(folder, name) for name in sorted(listing.files, key=natural_order) if is_footage(name))
     if depth and not {"run.json", "segments.json"} & set(listing.files):  # the pictures in those are not footage
-        for child in sorted(listing.folders, key=natural_order):
-            yield from _files_below(storage.join(folder, child), depth - 1)
+        for child in distinct_places(
+            [storage.join(folder, name) for name in sorted(listing.folders, key=natural_order)]
+        ):
+            yield from _files_below(child, depth - 1)
 
 
 def _clips_in(folder: str, urls: list[str], opener: Opener, gaps: Gaps | None, parts: bool) -> Iterator[Clip]:

@@ -24,6 +24,7 @@ class Spliced(Clip):
     """The places of any one clip's frames must rise. With no `moments`, these are double frames."""
 
     channels: Sequence[Sequence[Frame | None]] = ()  # if they take turns: all the frames of each time step
+    elapsed_times: Sequence[float] = ()  # if they are not the moments
 
     def __init__(
         self,
@@ -39,6 +40,7 @@ class Spliced(Clip):
         for part in self.parts[1:] if first.map_grid else ():
             check_one_grid(first, part)
         self.url, self.rate, self.calibration = first.url, first.rate, first.calibration
+        self.pixel_aspect = first.pixel_aspect
         self.seeks_slowly = any(part.seeks_slowly for part in self.parts)
         self.double_frames = moments is None
         self._breaks = range(2, len(frames), 2) if self.double_frames else breaks
@@ -62,6 +64,9 @@ class Spliced(Clip):
 
     def moment(self, place: int) -> float:
         return place if self._moments is None else self._moments[place]
+
+    def elapsed(self, place: int) -> float:
+        return self.elapsed_times[place] if self.elapsed_times else self.moment(place)
 
     def seconds(self, place: int) -> float | None:
         return self._seconds[place] if self._seconds else None

@@ -36,6 +36,7 @@ class Aligned(Output):
         super().__init__(target)
         (first,) = target.clip.stored(target.starts[:1])
         self.shape, self.dtype, self.fill = first.planes.shape, first.planes.dtype, first.fill
+        self.fill = target.clip.scale.fill if self.fill is None else self.fill
         self.in_colour = first.is_rgb and self.dtype == np.uint8  # ImageJ takes deeper colours as channels
         self.frames: Iterator[Stored] | None = None
 
@@ -81,17 +82,18 @@ class Aligned(Output):
         options, (size, unit, interval, z_step) = self.target.options, self.target.clip.calibration
         if options.pixel_size:
             z_step = z_step if options.pixel_size[1] == unit else None
-            size, unit = (options.pixel_size[0],) * 2, options.pixel_size[1]
+            side, unit = options.pixel_size
+            size = (side * self.target.clip.pixel_aspect, side)
         interval = (interval := options.interval or interval) and interval * options.stride
         if imagej:
             said = {"unit": size and unit, "finterval": interval, "spacing": z_step}
             more = {"resolution": (1 / size[0], 1 / size[1])} if size else {}
         else:
             said, more = {"TimeIncrement": interval, "UUID": "urn:uuid:00000000-0000-0000-0000-000000000000"}, {}
-            for axis, side in zip("XYZ", (*size, z_step) if size else (), strict=False):
+            for axis, length in zip("XYZ", (*size, z_step) if size else (), strict=False):
                 said |= {
-                    f"PhysicalSize{axis}": side,
-                    f"PhysicalSize{axis}Unit": side and unit.replace("um", "\N{MICRO SIGN}m"),
+                    f"PhysicalSize{axis}": length,
+                    f"PhysicalSize{axis}Unit": length and unit.replace("um", "\N{MICRO SIGN}m"),
                 }
         said["Info" if imagej else "Description"] = as_lines(options.provenance)
         return {"metadata": {"axes": axes} | {key: value for key, value in said.items() if value}, **more}

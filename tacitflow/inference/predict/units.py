@@ -43,7 +43,7 @@ class Units:
 
     def time(self, place: int) -> float:
         """Since the first frame: in seconds if there is an interval, and otherwise in frames."""
-        frames = (self.clip.seconds(place) or 0) / self.nominal if self.nominal else self.clip.moment(place)
+        frames = (self.clip.seconds(place) or 0) / self.nominal if self.nominal else self.clip.elapsed(place)
         return frames * (self.interval or 1)
 
     def span(self, start: int) -> float:
@@ -65,13 +65,13 @@ def units_of(clip: Clip, options: Options) -> Units:
     """A flag wins over the file. Says whatever the figures rest on that the user has not stated."""
     own, steps = clip.calibration, _own_intervals(clip)
     nominal, usual = _nominal(steps) if len(steps) else (None, 1.0)
-    pixel_size, length, interval = (1.0, 1.0), "px", options.interval
+    pixel_size, length, interval = (clip.pixel_aspect, 1.0), "px", options.interval
     if options.calibrated:
         _check_calibration(clip, options)
         pixel_size, length = (own.pixel_size, own.unit) if own.pixel_size else (pixel_size, length)
         interval = interval or nominal or _own_interval(clip)
     if options.pixel_size:
-        pixel_size, length = (options.pixel_size[0],) * 2, options.pixel_size[1]
+        pixel_size, length = (options.pixel_size[0] * clip.pixel_aspect, options.pixel_size[0]), options.pixel_size[1]
     in_pairs = options.reference is None
     if nominal:
         uneven = f"The frames of {clip.url} are from {show_time(steps.min())} to {show_time(steps.max())} apart"

@@ -7,7 +7,7 @@ import tifffile
 from tacitflow.footage.clip import Calibration, Clip
 from tacitflow.footage.search.account import Account
 from tacitflow.footage.search.finding import Footage
-from tests.clips import panning
+from tests.clips import panning, write_frames
 from tests.results import rows_of, trust_every_vector
 
 SLOWING = np.cumsum([0, 1, 1, 1, 3, 3]) / 30
@@ -115,6 +115,18 @@ def test_jitter_is_evened_out_with_no_warning(measure):
 def test_a_pair_across_a_gap_spans_the_missing_frames(measure):
     rows = assert_speed(measure(Clocks(moments=[0, 1, 5, 6]), "--frame-interval", 2), "px_per_s", 1, 0.5)
     assert [row["time_s"] for row in rows] == ["0", "2", "10"]
+
+
+def test_the_wide_pixels_of_a_video_count_as_wide(measure):
+    assert_speed(measure(Clocks(pixel_aspect=1.5)), "px_per_frame", 3, 1)
+    assert_speed(measure(Clocks(pixel_aspect=1.5), "--pixel-size", "2mm"), "mm_per_frame", 6, 2)
+
+
+@pytest.mark.parametrize(("flags", "speeds"), [([], [2, 2]), (["--gaps", "ignore"], [2, 4])])
+def test_an_uneven_step_lasts_as_long_as_the_names_say(command, tmp_path, flags, speeds):
+    write_frames(tmp_path / "clip", panning(4)[[0, 1, 3]], ["t0.png", "t10.png", "t30.png"])
+    rows = rows_of(command("predict", "clip", "-o", "speed.csv", *flags).folder)
+    assert [float(row["mean_u_px_per_frame"]) for row in rows] == pytest.approx(speeds, abs=0.1)
 
 
 def test_double_frames_have_no_times_and_no_interval_from_the_file(measure):
