@@ -20,7 +20,7 @@ from scoring import kitti_pair
 
 from tacitflow import load
 from tacitflow.inference.export.checks import INPUTS, as_batches
-from tacitflow.models.tacit import PRESETS
+from tacitflow.models.network import PRESETS
 from tacitflow.ops.kernels import prepare_kernels
 
 ROUNDS = 3

@@ -15,7 +15,7 @@ from scoring import kitti_pair, real_pairs, show_score
 from tacitflow import load
 from tacitflow.inference.estimator import Estimate
 from tacitflow.inference.pictures import to_bytes
-from tacitflow.models.tacit import PRESETS
+from tacitflow.models.network import PRESETS
 
 TURNS = 15
 YARDSTICK = ("DIS", "medium")

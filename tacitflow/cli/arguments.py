@@ -15,7 +15,7 @@ from tacitflow.footage.search.mask_files import with_masks
 from tacitflow.footage.search.pairing import Pairing
 from tacitflow.formats.frames import Size
 from tacitflow.inference.estimator import FlowEstimator, load
-from tacitflow.models.tacit import PRESETS
+from tacitflow.models.network import PRESETS
 from tacitflow.models.weights import BUILT_IN, weights_file
 from tacitflow.utils.errors import InputError
 from tacitflow.utils.plugin_modules import import_plugins

@@ -10,7 +10,7 @@ from tacitflow.inference.estimator import load
 from tacitflow.inference.export import to_onnx
 from tacitflow.inference.export.checks import as_batches, generated_pairs
 from tacitflow.inference.provenance import provenance_of
-from tacitflow.models.tacit import Tacit
+from tacitflow.models.network import AdjustableNetwork
 from tacitflow.storage.clashes import check_outputs
 from tacitflow.utils.errors import InputError
 
@@ -45,7 +45,7 @@ def run(arguments: Sequence[str]) -> None:
         pair = as_batches([frames], shape or frames[0].shape[:2])
     elif shape:
         pair = generated_pairs(shape, 1)
-    preset = {"preset": options.preset} if isinstance(module.network, Tacit) else {}
+    preset = {"preset": options.preset} if isinstance(module.network, AdjustableNetwork) else {}
     content, shape, difference = to_onnx(module, provenance_of(options.model, estimator) | preset, pair)
     storage.write(options.out, content)
     takes = f"frames of {show_size(shape)}" if shape else "any batch and frame size"

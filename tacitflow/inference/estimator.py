@@ -17,6 +17,7 @@ from tacitflow import storage
 from tacitflow.footage.no_data import filled
 from tacitflow.footage.search.keywords import AnyFootage, open_clip
 from tacitflow.formats.frames import Size, resize_frame, to_array, to_tensor
+from tacitflow.inference.alignment import Aligning
 from tacitflow.inference.motion.batches import (
     as_pair,
     check_batches,
@@ -31,8 +32,7 @@ from tacitflow.inference.motion.pairs import Asked, Motion, motion_of
 from tacitflow.inference.motion.tracking import Tracks, check_points, tracked
 from tacitflow.inference.no_data import around_no_data
 from tacitflow.losses.occlusion import stays_in_view
-from tacitflow.models.network import Flows
-from tacitflow.models.tacit import PRESETS, Tacit
+from tacitflow.models.network import PRESETS, AdjustableNetwork, Flows
 from tacitflow.models.weights import BUILT_IN, Weights, is_built_in, read_weights
 from tacitflow.ops import cpu
 from tacitflow.ops.control import known
@@ -119,7 +119,7 @@ class FlowModule(nn.Module):
     def flows(
         self, frames: Sequence[Tensor], segments: Tensor | None, both_ways: bool = False, uncertainty: bool = False
     ) -> Flows:
-        if isinstance(self.network, Tacit):  # its uncertainty takes time, and is left out unless it is asked for
+        if isinstance(self.network, AdjustableNetwork):
             return self.network(*frames, both_ways=both_ways, uncertainty=uncertainty)
         if not self.needs_segments:
             return self.network(*frames, both_ways=both_ways)
@@ -141,6 +141,8 @@ class FlowEstimator:
         self.module = FlowModule(network, size, needs_segments=segmenter is not None).train(network.training)
         self._device, self._segments = device, Remembering(segmenter, device) if segmenter else None
         self._given: Sequence[np.ndarray] = ()
+        aligns = isinstance(network, AdjustableNetwork) and network.wants_alignment
+        self._whole = FlowModule(Aligning(network), size) if aligns else self.module  # with the steps around it
 
     def __call__(
         self,
@@ -215,19 +217,20 @@ class FlowEstimator:
             ]
             fields: list[Any] = [each if each is None or each.ndim == 3 else each.movedim(-1, 1) for each in found]
             return Motion(*fields)
-        return self.module.motion([frames.to(self._device) for frames in (first, second)], None, asked)
+        return self._whole.motion([frames.to(self._device) for frames in (first, second)], None, asked)
 
     @torch.no_grad()
     def _flows(
         self, first: np.ndarray, second: np.ndarray, both_ways: bool, uncertainty: bool = False
     ) -> list[np.ndarray]:
         own_size, size, segments = first.shape[:2], self.module.size or first.shape[:2], None
-        by_kernels = isinstance(self.module.network, Tacit) and cpu.takes(torch.empty(1, device=self._device))
+        ours = isinstance(self.module.network, AdjustableNetwork)
+        by_kernels = ours and cpu.takes(torch.empty(1, device=self._device))
         inputs = [_as_input(resize_frame(frame, size), by_kernels).to(self._device) for frame in (first, second)]
         if self._segments:
             ids = [numbered(each) for each in self._given]
             segments = torch.from_numpy(np.stack(ids))[None].long().to(self._device)
-        return [to_array(each[0]) for each in self.module.fields(inputs, segments, own_size, both_ways, uncertainty)]
+        return [to_array(each[0]) for each in self._whole.fields(inputs, segments, own_size, both_ways, uncertainty)]
 
 
 def _as_input(frame: np.ndarray, as_it_lies: bool) -> Tensor:
@@ -310,7 +313,7 @@ def load(
     estimator = estimator_of(replace(opened, test_shape=shape), chosen, segmenter)
     if not is_built_in(url) and not storage.is_file(url):
         estimator.run_folder = storage.absolute(url)
-    if isinstance(estimator.module.network, Tacit):
+    if isinstance(estimator.module.network, AdjustableNetwork):
         estimator.module.network.use_preset(preset)
     elif preset != "default":
         raise InputError(f"Presets are for tacit models, but {opened.source} is a {opened.config.type}; set its size.")

@@ -2,4 +2,4 @@
 
 # ruff: noqa: F401, I001
 from tacitflow.methods import photometric, transforms, key_objects, self_supervision, multi_frame, distillation
-from tacitflow.methods import collage, animation, uncertainty, supervised
+from tacitflow.methods import collage, animation, known_motion, uncertainty, supervised

@@ -29,8 +29,7 @@ from tacitflow.inference.views import best_blur, flow_over_views
 from tacitflow.losses.self_teaching import every_estimate_term
 from tacitflow.methods.method import LabelBudget, Method, PairFlows, register_method
 from tacitflow.methods.step import Step, Terms
-from tacitflow.models.network import Flows
-from tacitflow.models.tacit import PRESETS, Tacit
+from tacitflow.models.network import TEACHER, AdjustableNetwork, Flows
 from tacitflow.models.weights import read_weights
 from tacitflow.utils.errors import InputError
 
@@ -75,8 +74,8 @@ class Distillation(Method):
 
     def labeller(self, pairs: PairSet, flows_of: PairFlows, device: torch.device) -> Callable[[Pair], np.ndarray]:
         teacher = estimator_of(read_weights(self.config.teacher) if self.config.teacher else flows_of.weights, device)
-        if isinstance(teacher.module.network, Tacit):
-            teacher.module.network.preset = PRESETS["best"]  # not the fine one, which takes a third longer
+        if isinstance(teacher.module.network, AdjustableNetwork):
+            teacher.module.network.use_preset(TEACHER)
 
         def on_device(*images: np.ndarray) -> list[Tensor]:
             return [to_tensor(image)[None].to(device) for image in images]

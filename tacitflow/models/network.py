@@ -1,13 +1,16 @@
 """What every flow network looks like from outside."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from tacitflow.config.registry import MODELS
 from tacitflow.config.schema import ModelConfig
+
+PRESETS = ("fast", "default", "best")
+TEACHER = "teacher"  # one more preset, with which a network labels pairs for itself
 
 
 class Flows(NamedTuple):
@@ -16,6 +19,21 @@ class Flows(NamedTuple):
     forward: Sequence[Tensor]
     backward: Sequence[Tensor] = ()
     uncertainty: Sequence[Tensor] = ()  # of the forward answer: N x 1 x H x W, the expected error of a component
+    matches: Sequence[Tensor] = ()  # N x h x w x hw: for each cell of frame 1, the log chance of each cell of frame 2
+
+
+class AdjustableNetwork(nn.Module):
+    """A network that does no more work than is asked for.
+
+    It has all the presets, and its `forward` leaves the uncertainty out if it is given `uncertainty=False`.
+    """
+
+    presets: Mapping[str, Any]
+    wants_alignment = False  # a very large motion of the whole frame is to be undone before it sees the pair
+
+    def use_preset(self, name: str) -> None:
+        """For use outside training."""
+        self.preset = self.presets[name]
 
 
 def get_model(config: ModelConfig) -> nn.Module:

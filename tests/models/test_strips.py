@@ -8,8 +8,8 @@ import torch
 
 import tacitflow
 from tacitflow.models.network import get_model
-from tacitflow.models.tacit.global_search import Alignment, Similarity
 from tacitflow.ops.image import strips
+from tacitflow.ops.matching.global_search import Alignment, Similarity
 from tacitflow.ops.reference import reference_ops
 from tests.clips import panning
 from tests.support import scene_tensors

@@ -5,8 +5,8 @@ import torch
 
 import tacitflow
 from tacitflow.inference.estimator import both_ways
-from tacitflow.models.network import get_model
-from tacitflow.models.tacit import PRESETS, TacitConfig
+from tacitflow.models.network import PRESETS, get_model
+from tacitflow.models.tacit import TacitConfig
 from tacitflow.ops.reference import reference_ops
 from tacitflow.utils.errors import InputError
 from tests.clips import panning, write_frames

@@ -73,7 +73,7 @@ def batch_for(phase, samples):
         return torch.zeros(samples, *shape, dtype=dtype, device=META)
 
     given = {"segments": zeros(2, *size, dtype=torch.long), "labels": zeros(3, *size), "uncropped": zeros(2, 3, *size)}
-    given = {name: each for name, each in given.items() if name in methods.needs}
+    given = {name: each for name, each in (given | {"truth": zeros(3, *size)}).items() if name in methods.needs}
     given |= {"box": zeros(4, dtype=torch.long)} if "uncropped" in given else {}
     extras = {name: zeros(method.channels, *size) for name, method in methods.loaders.items()}
     return Batch(zeros(3, *size), zeros(3, *size), 0, phase.steps[-1], range(samples), extras=extras, **given)

@@ -1,6 +1,5 @@
 """`tacit`: a small network with the matching built in, so that it only has to learn the corrections."""
 
 from tacitflow.models.tacit.network import Tacit, TacitConfig
-from tacitflow.models.tacit.presets import PRESETS
 
-__all__ = ["PRESETS", "Tacit", "TacitConfig"]
+__all__ = ["Tacit", "TacitConfig"]

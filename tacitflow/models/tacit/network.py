@@ -14,12 +14,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from tacitflow.config.schema import ModelConfig
-from tacitflow.models.network import Flows
+from tacitflow.models.network import AdjustableNetwork, Flows
 from tacitflow.models.smoother import Smoother
 from tacitflow.models.tacit.backdrop import backdrop
 from tacitflow.models.tacit.far_search import far_search
 from tacitflow.models.tacit.fusion import Fusion, Hypothesis
-from tacitflow.models.tacit.global_search import Alignment, find_alignment
 from tacitflow.models.tacit.matcher import Matcher
 from tacitflow.models.tacit.parts import Level
 from tacitflow.models.tacit.presets import FINE_PRESETS, PRESETS, Preset
@@ -32,6 +31,7 @@ from tacitflow.ops.image.filters import double, halve
 from tacitflow.ops.image.layout import channels_last, leading, swap
 from tacitflow.ops.image.standardize import standardize
 from tacitflow.ops.image.warp import full_precision, no_autocast
+from tacitflow.ops.matching.global_search import Alignment, find_alignment
 from tacitflow.ops.reference import known_to_be_empty
 
 RESTART_GRID = 16  # the second hypothesis starts at the coarsest level that has as many cells
@@ -90,7 +90,7 @@ class Progress(NamedTuple):
         return self._replace(level=level, state=leading(self.state, count))
 
 
-class Tacit(nn.Module):
+class Tacit(AdjustableNetwork):
     def __init__(self, config: TacitConfig) -> None:
         super().__init__()
         self.config = config
@@ -108,10 +108,6 @@ class Tacit(nn.Module):
         matcher, refiner = Matcher(config.size), Refiner(config.fine_refiner)
         fusion = Fusion() if config.second_hypothesis else None
         return Parts(matcher, refiner, fusion, Smoother(bands=4) if config.smoother else nn.Identity())
-
-    def use_preset(self, name: str) -> None:
-        """For use outside training."""
-        self.preset = self.presets[name]
 
     def forward(self, first: Tensor, second: Tensor, both_ways: bool = False, uncertainty: bool = True) -> Flows:
         """The answer, then every estimate on the way to it, from the last to the first."""

@@ -49,7 +49,7 @@ class Refiner(nn.Module):
 
         Without gradients, it frees memory: `pyramid[0]` becomes the grey of the frames that have a flow.
         """
-        count, half = len(flow), pyramid[1]
+        count, half = flow.shape[0], pyramid[1]
         flow = 2 * double(flow, half.shape[-2:])
         textures, strength, others = in_strips(partial(self._textures, count), pyramid[:2], margin=1, numbers=40)
         greys = self._compared(pyramid[0], count)

@@ -12,6 +12,7 @@ from tacitflow.ops.control import known
 from tacitflow.ops.cpu import box, filters
 from tacitflow.ops.cpu.filters import MOST_FILTERS, Double, Filter
 from tacitflow.ops.image.warp import full_precision, no_autocast
+from tacitflow.ops.reference import plain_form_wanted
 
 
 def box_mean(image: Tensor, side: int) -> Tensor:
@@ -75,3 +76,21 @@ def double(image: Tensor, size: Sequence[int]) -> Tensor:
         return filters.double(image, size)
     doubled = Double.apply(image) if cpu.takes(image) else F.interpolate(image, scale_factor=2.0, mode="bilinear")
     return doubled[..., : size[0], : size[1]]
+
+
+def shrink_to(image: Tensor, most: int) -> Tensor:
+    """Without aliasing, until its two sides add up to the `most` pixels. A smaller image may be given back itself."""
+    height, width = image.shape[2:]
+    span = torch.sym_max(height + width, most)
+    rows, columns = ((side * most + span - 1) // span for side in (height, width))
+    if plain_form_wanted():  # as products, since runtimes differ in what they mean by resizing without aliasing
+        with no_autocast(image):
+            return _tents(height, rows, image) @ image @ _tents(width, columns, image).mT
+    return image if span == most else F.interpolate(image, (rows, columns), mode="bilinear", antialias=True)
+
+
+def _tents(old: int, new: int, like: Tensor) -> Tensor:
+    """new x old: each old pixel's share in each new one."""
+    olds, news = (torch.arange(count, dtype=like.dtype, device=like.device) + 0.5 for count in (old, new))
+    shares = (1 - (olds * new / old - news[:, None]).abs()).relu()
+    return shares / shares.sum(1, keepdim=True)

@@ -13,12 +13,12 @@ from tacitflow.ops.cpu import elements
 def swap(both: Tensor, count: int | None = None) -> Tensor:
     """A batch of first frames and then second ones, the other way round; all of it, or a `count` of one half."""
     first, second = both.chunk(2)
-    return second if count == len(second) else torch.cat([second, first])
+    return second if count == second.shape[0] else torch.cat([second, first])
 
 
 def leading(batch: Tensor, count: int) -> Tensor:
     """Its first samples. A slice that takes them all would still copy its gradient."""
-    return batch if count == len(batch) else batch[:count]
+    return batch if count == batch.shape[0] else batch[:count]
 
 
 def channels_last(tensor: Tensor) -> Tensor:

@@ -94,15 +94,29 @@ def lands_inside(flow: Tensor) -> Tensor:
 
 def splat_ones(flow: Tensor) -> Tensor:
     """How much lands on each pixel (N x 1 x H x W) when every pixel moves by `flow` and spreads bilinearly."""
-    batch, _, height, width = flow.shape
+    places, shares = _landings(flow)
+    return torch.zeros_like(shares[:, 0]).scatter_add_(1, places.flatten(1), shares.flatten(1)).view_as(flow[:, :1])
+
+
+def reversed_flow(flow: Tensor, weights: Tensor) -> Tensor:
+    """The flow back from each pixel of frame 2: the weighted mean over the pixels that land there, or else zero."""
+    places, shares = _landings(flow)
+    sent = (torch.cat([-flow * weights, weights], dim=1).flatten(2)[:, :, None] * shares[:, None]).flatten(2)
+    landed = torch.zeros_like(sent[..., : shares.shape[2]])
+    landed = landed.scatter_add(2, places.flatten(1)[:, None].expand_as(sent), sent)
+    return (landed[:, :2] / (landed[:, 2:] + 1e-6)).view_as(flow)
+
+
+def _landings(flow: Tensor) -> tuple[Tensor, Tensor]:
+    """The flat places of the four pixels around each one's end, and their bilinear shares: N x 4 x HW each."""
+    height, width = flow.shape[2:]
     points = _finite(pixel_grid(flow) + flow).flatten(2)[:, :, None]
     cells = points.floor() + constant(((0,), (1,)), points)  # N x 2 x 2 x HW: the two columns, and the two rows
     within = cells.clamp(_xy(0, 0, points), _xy(width - 1, height - 1, points))
     across, down = ((1 - (points - cells).abs()) * (within == cells)).unbind(1)
     columns, rows = within.long().unbind(1)
     places, shares = columns[:, :, None].add(rows[:, None], alpha=width), across[:, :, None] * down[:, None]
-    landed = points.new_zeros(batch, height * width).scatter_add_(1, places.flatten(1), shares.flatten(1))
-    return landed.view(batch, 1, height, width)
+    return places.flatten(1, 2), shares.flatten(1, 2)
 
 
 def resize_flow(flow: Tensor, size: tuple[int, int]) -> Tensor:

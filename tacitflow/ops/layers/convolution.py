@@ -72,7 +72,7 @@ def mix_channels(parts: Sequence[Tensor], weight: Tensor, bias: Tensor, planar: 
     if parts[1:]:
         image = torch.cat([part.permute(0, 2, 3, 1) for part in parts], dim=3).permute(0, 3, 1, 2)
     if planar:  # as a product, so that no copy is needed
-        product = torch.baddbmm(bias[:, None], weight.expand(len(image), -1, -1), image.flatten(2))
+        product = torch.baddbmm(bias[:, None], weight.expand(image.shape[0], -1, -1), image.flatten(2))
         return product.unflatten(2, image.shape[2:])
     return F.conv2d(image, weight[:, :, None, None], bias)
 

@@ -1,0 +1,38 @@
+"""Join a trained coarse stage and the fine parts of builtin-3 into the weights that the second run starts from.
+
+python scripts/start_builtin_4.py COARSE_RUN/last.safetensors start.safetensors
+"""
+
+import argparse
+
+import torch
+from torch import Tensor
+
+from tacitflow import storage
+from tacitflow.models.tacit4.network import Tacit4, Tacit4Config
+from tacitflow.models.weights import Weights, read_weights
+
+TAKEN_FROM = {"eighth": "matcher", "quarter": "matcher", "refiner": "polisher", "uncertainty": "uncertainty"}
+
+
+def joined(coarse: dict[str, Tensor], earlier: dict[str, Tensor]) -> Weights:
+    """The matchers' new inputs start with weights of zero, so at first they do what builtin-3's matcher does."""
+    config = Tacit4Config(type="tacit4")
+    tensors = {name: torch.zeros_like(each) for name, each in Tacit4(config).state_dict().items()}
+    for name, tensor in tensors.items():
+        part, _, rest = name.partition(".")
+        given = earlier.get(f"{TAKEN_FROM[part]}.{rest}") if part in TAKEN_FROM else coarse[name]
+        if given is not None:
+            tensor[tuple(map(slice, given.shape))] = given
+    return Weights(config, tensors)
+
+
+def write_start(coarse: str, out: str) -> None:
+    storage.write(out, joined(read_weights(coarse).tensors, read_weights("builtin-3").tensors).encode())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("coarse")
+    parser.add_argument("out")
+    write_start(**vars(parser.parse_args()))

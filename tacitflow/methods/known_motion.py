@@ -1,0 +1,46 @@
+"""Generated scenes teach by their own motion, which is known exactly, in occluded pixels too."""
+
+import numpy as np
+from pydantic import NonNegativeFloat
+
+from tacitflow.augment.views import View
+from tacitflow.config.schema import MethodConfig, Need
+from tacitflow.datasets.loading.batches import Sample
+from tacitflow.losses.known_motion import estimates_term, matches_term
+from tacitflow.methods.method import Method, register_method
+from tacitflow.methods.step import Step, Terms
+from tacitflow.models.network import Flows
+
+
+class KnownMotionConfig(MethodConfig):
+    matches: NonNegativeFloat = 0.25  # the weight of the cross-entropy, for a network that matches all pairs of cells
+
+
+@register_method("known_motion", KnownMotionConfig)
+class KnownMotion(Method):
+    config: KnownMotionConfig
+
+    exclusive = True
+    keeps = ("uncertainty",)
+    channels = 1
+
+    @property
+    def needs(self) -> set[Need]:
+        return {"truth"}
+
+    def load(self, sample: Sample) -> np.ndarray:
+        """Where a pixel of frame 1 shows in frame 2, as far as that is known."""
+        truth = sample.pair.truth()
+        if truth is None or truth.visible is None:
+            return np.ones((1, *sample.size))
+        return sample.carry(truth.visible[None])
+
+    def terms(self, step: Step) -> Terms:
+        assert step.batch.truth is not None
+        flow, known = step.batch.truth.split([2, 1], dim=1)
+        step.flows, step.visible, step.scored = Flows([flow]), step.batch.extras[self.name], known
+        return {"flow": step.teach(View(step.batch.first, step.batch.second, flow, known), estimates_term)}
+
+    def after_pass(self, step: Step, answer: Flows, view: View) -> None:
+        for matches in answer.matches:
+            step.add({"matches": self.config.matches * matches_term(matches, view.flow, step.visible * view.visible)})

@@ -1,0 +1,137 @@
+"""The coarse stage: it sees the whole frame on a grid of 16 px, and hands its flow over on a grid of 8 px.
+
+It is told how a flow varies and how long it is, but never its direction.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tacitflow.models.tacit.parts import Decoder, log_length
+from tacitflow.models.tacit4.encoder import WIDTHS, Features
+from tacitflow.ops.image.filters import box_mean, double
+from tacitflow.ops.image.layout import leading, swap
+from tacitflow.ops.image.warp import lands_inside, splat_ones, warp
+from tacitflow.ops.layers.activations import saturate, squash
+from tacitflow.ops.layers.convolution import Pointwise, Residual
+from tacitflow.ops.layers.vectors import dot, soft_argmax, unit
+from tacitflow.ops.matching.all_pairs import best_match, mutual_matches
+from tacitflow.ops.matching.candidates import (
+    Candidate,
+    along_axes,
+    along_diagonals,
+    carried_on,
+    choose,
+    match_along,
+    with_tests,
+)
+from tacitflow.ops.matching.clues import roughness
+from tacitflow.ops.matching.correlation import correlation
+from tacitflow.ops.matching.search import SHARPNESS
+
+DESCRIPTOR, CONTEXT, STATE, CLUES = 64, 64, 64, 9  # channels
+RADIUS = 3  # cells, of the local search
+HANDED_OVER = 32  # channels of the state that goes with the flow
+
+
+class Start(NamedTuple):
+    """What the coarse stage finds."""
+
+    estimates: list[Tensor]  # from the last to the first; the last one is at an eighth of the frames' size
+    state: Tensor  # at that size too
+    matches: Tensor  # as in `Flows`
+
+
+class Grid(NamedTuple):
+    """What all passes share."""
+
+    ours: Tensor  # unit descriptors
+    theirs: Tensor
+    context: Tensor
+    far: Tensor  # the flow to the best match anywhere
+    clues: Tensor  # about that match, and about standing still
+
+
+class CoarseStage(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.describe = Pointwise(WIDTHS[2], DESCRIPTOR)
+        self.log_sharpness, self.log_falloff = nn.Parameter(torch.tensor(2.7)), nn.Parameter(torch.tensor(-1.0))
+        self.context = nn.Sequential(Pointwise(WIDTHS[2] + CLUES, CONTEXT), Residual(CONTEXT), Residual(CONTEXT, 2))
+        self.update, self.upsample = Update(), Upsampler()
+
+    def forward(self, features: Features, count: int, passes: int) -> Start:
+        """For the first `count` frames of a batch that holds the first frames and then the second ones."""
+        descriptors = unit(self.describe(features.sixteenth), 0.1)[0]
+        ours, theirs = leading(descriptors, count), swap(descriptors, count)
+        matches = mutual_matches(self.log_sharpness.exp() * ours, theirs, self.log_falloff.exp())
+        far, chance = best_match(matches)
+        similar = [dot(ours, warp(theirs, far)), dot(ours, theirs)]
+        clues = torch.cat([chance.exp(), squash(chance) / 2, *similar, log_length(far), roughness(far)], dim=1)
+        context = self.context(torch.cat([leading(features.sixteenth, count), clues], dim=1))
+
+        grid, flows, state = Grid(ours, theirs, context, far, clues), [far], torch.zeros_like(context)
+        for _ in range(passes):
+            flow, state = self.update(grid, flows[0].detach(), state)
+            flows.insert(0, flow)
+        flow, state = self.upsample(features.eighth, flows[0].detach(), state)
+        return Start([flow, *flows[:-1]], state, matches)
+
+
+class Update(nn.Module):
+    """One pass. A cell mixes its flow after a local search, its best match anywhere, and zero; then its neighbours'."""
+
+    NEIGHBOURS = (Candidate(), *along_axes(1, 2, 5), *along_diagonals(1, 3), *carried_on(1, 3))
+    # The step's gate, the mix's logits and a residual; then logits, the weight of the tests, trust and appearance.
+    HEAD = (1, 3, 2, len(NEIGHBOURS), 1, 1, 4)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.decoder = Decoder((2 * RADIUS + 1) ** 2 + CONTEXT + STATE + CLUES + 17, 96, (1, 2, 4, 1), sum(self.HEAD))
+        with torch.no_grad():
+            _, mix, _, logits, *_ = self.decoder.head.bias.split(self.HEAD)
+            mix.fill_(-1)[0] = 0.3
+            logits.fill_(-1)[0] = 1
+
+    def forward(self, grid: Grid, flow: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        inside, gap = lands_inside(flow), grid.far - flow
+        costs = DESCRIPTOR * correlation(grid.ours, warp(grid.theirs, flow) * inside, RADIUS)
+        step, peak = soft_argmax(costs.lerp(box_mean(costs, 3), 0.5), SHARPNESS)
+        crowding = warp(splat_ones(flow), flow) - 1  # over 0 where a cell hides another, or is hidden
+        clues = [step, squash(peak), roughness(flow), squash(gap) / 2, log_length(gap), log_length(flow)]
+        clues = [*clues, inside, squash(crowding)]
+        head, hidden = self.decoder([costs, grid.context, state, grid.clues, torch.cat(clues, dim=1)])
+
+        gate, mix, residual, logits, tested, trust, look = head.split(self.HEAD, dim=1)
+        own, far, _ = (2 * mix).softmax(1).split(1, dim=1)
+        flow = own * (flow + 2 * gate.sigmoid() * step) + far * grid.far + residual / 2
+        tests = match_along(grid.ours, grid.theirs, flow, self.NEIGHBOURS)
+        flow = choose(flow, with_tests(logits, tested, tests, 2), trust, look, self.NEIGHBOURS)
+        return flow, saturate(hidden[:, :STATE], 1.5)
+
+
+class Upsampler(nn.Module):
+    """Each cell of the finer grid tests the flows of the coarse cells around it, so edges and small objects survive."""
+
+    NEIGHBOURS = (Candidate(), *along_axes(1, 3), *along_diagonals(1, 3))
+    HEAD = (len(NEIGHBOURS), 1, 1, 4)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.probe, self.brief = Pointwise(WIDTHS[1], 32), Pointwise(STATE, 32)
+        self.decoder = Decoder(WIDTHS[1] + 32 + len(self.NEIGHBOURS) + 4, HANDED_OVER, (1, 2), sum(self.HEAD))
+        with torch.no_grad():  # these logits mix as bilinear upsampling does
+            self.decoder.head.bias[: self.HEAD[0]] = torch.tensor([0.7] + [0.35] * 4 + [-2] * 4 + [0] * 4 + [-2] * 4)
+
+    def forward(self, features: Tensor, flow: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        count, (height, width) = flow.shape[0], features.shape[2:]
+        probes = unit(self.probe(features), 0.1)[0]
+        flow = 2 * F.interpolate(flow, scale_factor=2.0)[..., :height, :width]
+        tests = match_along(leading(probes, count), swap(probes, count), flow, self.NEIGHBOURS)
+        state = double(self.brief(state), (height, width))
+        head, hidden = self.decoder([leading(features, count), state, tests, roughness(flow)])
+        logits, tested, trust, look = head.split(self.HEAD, dim=1)
+        logits = 2 * torch.addcmul(logits, 4 * F.softplus(tested), tests)
+        return choose(flow, logits, 2 * trust, look, self.NEIGHBOURS), saturate(hidden, 1.5)

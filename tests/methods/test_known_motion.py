@@ -1,0 +1,41 @@
+"""The terms by which generated scenes teach."""
+
+import pytest
+import torch
+
+from scripts.start_builtin_4 import write_start
+from tacitflow.losses.known_motion import estimates_term, matches_term
+from tests.support import options, step_lines
+
+TRUTH = torch.tensor([20.0, -16]).view(1, 2, 1, 1).expand(1, 2, 64, 96)
+EVERYWHERE = torch.ones(1, 1, 64, 96)
+
+
+def test_each_estimate_is_drawn_toward_the_truth_where_that_is_known():
+    estimates, known = [torch.zeros(1, 2, 64 // n, 96 // n, requires_grad=True) for n in (1, 4, 16)], EVERYWHERE.clone()
+    known[..., 48:] = 0
+    estimates_term(estimates, TRUTH, known).backward()
+    for each in estimates:
+        left, right = each.grad.chunk(2, dim=3)
+        torch.testing.assert_close(left[:, 0] / left[:, 1].abs(), torch.full_like(left[:, 0], -1.25))
+        assert not right.any()
+
+
+def test_the_true_match_is_shared_among_the_cells_around_it_and_hidden_cells_teach_nothing():
+    matches, visible = torch.zeros(1, 4, 6, 24, requires_grad=True), 0 * EVERYWHERE
+    visible[..., 32:48, 16:32] = 1  # the cell in row 2 and column 1
+    matches_term(matches, TRUTH, visible).backward()
+    expected = torch.zeros(1, 4, 6, 4, 6)
+    expected[0, 2, 1, 1, 2:4] = torch.tensor([0.75, 0.25])
+    torch.testing.assert_close(matches.grad / matches.grad.sum(), expected.flatten(3))
+
+
+@pytest.mark.slow
+def test_the_two_runs_of_the_next_model_train_one_after_the_other(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("tacitflow.datasets.synthetic.hard.surfaces.TEXTURES", 4)
+    small = options("data.size=[64, 96]", "data.val_count=1", "train.batch_size=2", "train.epoch_size=1")
+    coarse = command("-c", "builtin_4_coarse", "--DEBUG", *small).folder
+    write_start(str(coarse), str(tmp_path / "start.safetensors"))
+    whole = command("-c", "builtin_4", "--DEBUG", "-m", tmp_path / "start.safetensors", *small).folder
+    assert {"loss/flow", "loss/matches"} <= step_lines(coarse)[1].keys()
+    assert all(step_lines(whole)[1][f"loss/{term}"] for term in ("flow", "matches", "uncertainty"))

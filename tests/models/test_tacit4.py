@@ -1,0 +1,65 @@
+"""The network of the fourth built-in model is a plain function of two frames."""
+
+import numpy as np
+import pytest
+import torch
+from hard_cases import moved_frame
+from scoring import errors
+
+from tacitflow.inference.estimator import FlowEstimator
+from tacitflow.losses.known_motion import estimates_term, matches_term
+from tacitflow.models.tacit4 import network as tacit4
+from tacitflow.models.weights import read_weights
+from tacitflow.ops.image import strips
+from tacitflow.ops.reference import reference_ops
+from tests.support import REPO, scene_tensors
+
+
+@pytest.fixture
+def network():
+    return read_weights(str(REPO / "training/builtin_4.safetensors")).build().eval()
+
+
+@pytest.mark.parametrize("size", [(17, 33), (101, 131)])
+@torch.no_grad()
+def test_any_size_gives_flow_of_that_size_and_each_way_is_as_it_is_alone(network, size):
+    first, second = scene_tensors(size=size, max_shift=3)[:2]
+    flows = network(first, second, both_ways=True)
+    assert flows.forward[0].shape[2:] == flows.uncertainty[0].shape[2:] == size
+    torch.testing.assert_close(flows.forward[0], network(first, second).forward[0], atol=1e-3, rtol=0)
+    torch.testing.assert_close(flows.backward[0], network(second, first).forward[0], atol=1e-3, rtol=0)
+
+
+def test_the_kernels_agree_with_the_reference_and_every_weight_learns(network):
+    first, second, truth, visible = scene_tensors(size=(80, 96), max_shift=10)
+    results = []
+    for plain in (False, True):
+        with reference_ops(plain):
+            flows = network.train()(first, second)
+            loss = estimates_term(flows.forward, truth, torch.ones_like(visible)) + flows.uncertainty[0].mean()
+            loss = loss + matches_term(flows.matches[0], truth, visible)
+            results.append([flows.forward[0], *torch.autograd.grad(loss, [*network.parameters()])])
+    for fast, plain in zip(*results, strict=True):
+        assert 0 < plain.norm() > 50 * (fast - plain).norm()
+
+
+@torch.no_grad()
+def test_a_large_frame_has_a_bounded_grid_and_strips_give_the_flow_of_the_whole(network, monkeypatch):
+    first, second, truth, _ = scene_tensors(size=(301, 133), max_shift=20, max_objects=0)
+    monkeypatch.setattr(tacit4, "MOST_CELLS", 14)
+    whole = network(first, second)
+    assert whole.matches[0].shape[1:3] == (10, 5)
+    assert (whole.forward[0] - truth).norm(dim=1).median() < 0.1
+    for name, value in {"LARGE": 0, "STRIP": 0, "FEWEST_MARGINS": 1}.items():
+        monkeypatch.setattr(strips, name, value)
+    torch.testing.assert_close(network(first, second), whole, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("motion", [{"shift": 235, "side": 320}, {"degrees": -130, "shift": 20, "side": 256}])
+def test_frame_2_is_turned_back_by_the_estimator_and_not_by_the_module(network, motion):
+    estimate, (first, second, truth) = FlowEstimator(network, torch.device("cpu")), moved_frame(3, **motion)
+    assert errors(estimate, [(first, second, truth)]) < 0.2
+    assert np.linalg.norm(estimate(second, first, backward=True).backward - truth, axis=-1).mean() < 0.5
+    with torch.no_grad():
+        flow = estimate.module(*(torch.from_numpy(each).permute(2, 0, 1)[None] for each in (first, second)))
+    assert np.linalg.norm(flow[0].permute(1, 2, 0).numpy() - truth, axis=-1).mean() > 1
