@@ -125,7 +125,8 @@ class Clip(ABC):
 
     def masked(self, place: int, frame: np.ndarray, window: tuple[slice, ...] = ()) -> np.ndarray:
         """A stored frame, or a window of it, with no data outside the mask of that place, or where it is filled."""
-        return without_value(self._within_mask(place, frame, window), self.scale.fill)
+        fill = None if self.seeks_slowly else self.scale.fill  # a video has none, and its scale is slow to find
+        return without_value(self._within_mask(place, frame, window), fill)
 
     def _within_mask(self, place: int, frame: np.ndarray, window: tuple[slice, ...] = ()) -> np.ndarray:
         if not self.masks or not self.masks.covers(place):
