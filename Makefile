@@ -22,7 +22,7 @@ endif
 .PHONY: $(BIN)/pip
 endif
 
-.PHONY: install demo test check lint pytest quick-pytest browser oldest newest readers aarch64 clang wheel test-wheel wine
+.PHONY: install demo test check lint pytest quick-pytest browser oldest newest cluster readers aarch64 clang wheel test-wheel wine
 
 install: .venv/.installed
 
@@ -45,7 +45,8 @@ pytest: .venv/.installed-dev browser
 quick-pytest: .venv/.installed-dev
 	$(PYTEST) -m "not slow"
 
-oldest newest: | $(BIN)/pip
+# `test` leaves `cluster` out, since that downloads 3 GB.
+oldest newest cluster: | $(BIN)/pip
 	@$(BIN)/python .ci/versions.py $@
 
 # Our files in VTK, OpenPIV and pivpy, which are too large to install for every run.

@@ -1,4 +1,7 @@
-"""Run a short pass of the tests on the oldest or the newest versions that pyproject.toml allows."""
+"""Run a short pass of the tests on the oldest or the newest versions that pyproject.toml allows.
+
+`cluster` is the oldest torch for Linux, in PyPI's CUDA build, with only what training needs.
+"""
 
 import argparse
 import os
@@ -10,7 +13,12 @@ from pathlib import Path
 
 REPO = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]
-TESTS = ("tests/test_versions.py", "tests/footage", "-k", "not bucket")  # a bucket needs the dev extra
+# Of the readers' tests, those that depend on a library's version. A bucket needs the dev extra.
+READERS = [f"tests/footage/test_{name}.py" for name in ("image_files", "tiff_files", "video", "video_damage")]
+SHORT = ("tests/test_versions.py", *READERS, "-k", "not bucket")
+TRAINING = [f"tests/trainer/test_{name}.py" for name in ("portable", "optimizers", "step", "check", "as_written")]
+TESTS = {"oldest": SHORT, "newest": SHORT, "cluster": TRAINING}
+NOT_FOR_TRAINING = ("av", "imagecodecs", "matplotlib", "netCDF4")
 
 
 def run(*line: str | Path, **variables: str) -> None:
@@ -18,14 +26,19 @@ def run(*line: str | Path, **variables: str) -> None:
         sys.exit(code)
 
 
-def build(folder: Path, oldest: bool) -> None:
+def build(folder: Path, versions: str) -> None:
     """Python and torch come from conda-forge, since PyPI's torch brings gigabytes of CUDA; the rest from PyPI."""
     wanted = [f"python{PROJECT['requires-python']}", *PROJECT["dependencies"]]
-    python, *packages = (each.replace(">=", "==") if oldest else each for each in wanted)
-    (torch,) = (each for each in packages if each.startswith(("torch>=", "torch==")))
-    packages.remove(torch)
+    python, *packages = (each.replace(">=", "==") if versions == "oldest" else each for each in wanted)
+    torches = sorted(each.partition(";")[0] for each in packages if each.startswith(("torch>=", "torch==")))
+    packages = [each for each in packages if not each.startswith(("torch>=", "torch=="))]
+    if versions == "cluster":
+        packages = [each for each in packages if each.partition(">=")[0] not in NOT_FOR_TRAINING]
+        run(sys.executable, "-m", "venv", folder)
+        run(folder / "bin/pip", "install", "--quiet", torches[0].replace(">=", "=="), "pytest", *packages)
+        return
     # To conda, python=3.11 is its latest patch release, and python==3.11 is 3.11.0.
-    base = (python.replace("==", "="), torch.replace("torch", "pytorch-cpu"), "uv")
+    base = (python.replace("==", "="), torches[-1].replace("torch", "pytorch-cpu"), "uv")
     run("micromamba", "create", "-qy", "--no-pyc", "--override-channels", "-c", "conda-forge", "-p", folder, *base)
     install = (folder / "bin/uv", "pip", "install", "--quiet", "--python", folder)
     run(*install, "--upgrade", "--only-binary", ":all:", "pytest", *packages)
@@ -33,14 +46,15 @@ def build(folder: Path, oldest: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("versions", choices=["oldest", "newest"])
+    parser.add_argument("versions", choices=TESTS)
     versions = parser.parse_args().versions
-    if not shutil.which("micromamba"):
+    if versions != "cluster" and not shutil.which("micromamba"):
         print(f"The pass on the {versions} versions cannot run without micromamba on the PATH.", file=sys.stderr)
         sys.exit(1 if os.environ.get("CI") else 0)
     folder = REPO / ".envs" / versions
-    build(folder, versions == "oldest")
-    run(folder / "bin/python", "-m", "pytest", "-q", "-p", "no:cacheprovider", *TESTS, TACITFLOW_VERSIONS=versions)
+    build(folder, versions)
+    pytest = (folder / "bin/python", "-m", "pytest", "-q", "-p", "no:cacheprovider")
+    run(*pytest, *TESTS[versions], TACITFLOW_VERSIONS=versions)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
 #!/usr/bin/env bash
-# Every GPU test and benchmark, in under ten minutes, with one table of the results. See gpu.py --help.
-cd "$(dirname "$0")/.." || exit
-PYTHONPATH=$PWD exec "${PYTHON:-python3}" benchmarks/gpu.py "$@"
+# Every GPU check and benchmark, with one report of the results. See gpu.py --help.
+checkout=$(cd "$(dirname "$0")/.." && pwd) || exit
+PYTHONPATH=$checkout${PYTHONPATH:+:$PYTHONPATH} exec "${PYTHON:-python3}" "$checkout/benchmarks/gpu.py" "$@"

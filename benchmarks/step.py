@@ -5,6 +5,7 @@ With --count, count what one step asks of a GPU instead.
 
 import argparse
 import json
+import math
 import multiprocessing
 import os
 import statistics
@@ -31,7 +32,7 @@ MORE_SAMPLES = 62  # for the growth of the host's time with the batch
 class Turn(NamedTuple):
     seconds: list[float]  # of each step after the warm-up
     peak: int  # bytes above the idle process
-    figure: float  # of the first step
+    figure: float  # of the first step; NaN if the last one's is not finite
     flops: int = 0
 
 
@@ -53,6 +54,7 @@ def take_turn(setup: Setup, steps: int, counts: bool) -> Turn:
     if device.type == "cuda":  # compiling and recording a CUDA graph take three steps
         work(), work()
     turn = Turn([timed(work, device) for _ in range(steps)], peak_bytes(device) - idle, figure)
+    turn = turn if math.isfinite(work()()) else turn._replace(figure=math.nan)
     if not counts:
         return turn
     with FlopCounterMode(display=False) as counter:

@@ -1,6 +1,7 @@
 """The work that step.py times, in three calls: read the input, set up, and take a step, which gives a figure."""
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -29,6 +30,7 @@ from tacitflow.trainer.forward import adapt_forward
 from tacitflow.trainer.optim.optimizers import tune
 from tacitflow.trainer.parallel.checks import checked_trace
 from tacitflow.trainer.parallel.layout import Layout
+from tacitflow.trainer.report import OVERFLOW
 from tacitflow.trainer.staged import get_trainer
 from tacitflow.trainer.step import Stepper
 from tacitflow.utils.devices import pick_device
@@ -103,7 +105,7 @@ def training(setup: Setup) -> Callable[[], Work]:
 
         def work() -> Figure:
             report = stepper.step(trainer, optimizer, batch.to(ranks.device))[0]
-            return lambda: report.loss
+            return lambda: report.loss if report.fault in (None, OVERFLOW) else math.nan
 
         return work
 

@@ -26,7 +26,9 @@ torch.set_num_threads(1)  # the suite runs several tests at once
 cv2.setNumThreads(0)
 gc.set_threshold(100_000)  # each full collection walks all of torch, and tracing sets off many
 os.environ["OMP_NUM_THREADS"] = "1"
-os.environ["PYTHONPATH"] = os.pathsep.join([str(REPO), str(REPO / "tests/startup")])
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    map(str, filter(None, [REPO, REPO / "tests/startup", os.getenv("PYTHONPATH")]))
+)
 os.environ["TRITON_INTERPRET"] = str(int(not torch.cuda.is_available()))  # read when Triton is imported
 # One server forks the ranks of `forked` and the loader's workers. Unlike a run's own, it must not block signals.
 workers.PRELOADED += ["tacitflow.cli.train", "torch._dynamo", "torch.distributed.fsdp"]

@@ -25,9 +25,11 @@ def test_the_installed_versions_are_those_that_were_asked_for(capsys):
         print("\n" + ", ".join(f"{requirement.name} {number}" for requirement, number in found.items()))
     found[python] = found[python].rpartition(".")[0]
     asked = os.environ.get("TACITFLOW_VERSIONS")
+    floors = {each: Version(bound.version) for each in found for bound in each.specifier if bound.operator == ">="}
     for requirement, number in found.items():
-        (floor,) = (Version(bound.version) for bound in requirement.specifier if bound.operator == ">=")
-        assert Version(number) >= floor, requirement
+        if not requirement.marker or requirement.marker.evaluate():
+            assert Version(number) >= floors[requirement], requirement
+        floor = max(floors[each] for each in found if each.name == requirement.name)  # `make cluster` has Linux's
         if asked == "oldest":
             assert Version(Version(number).public) == floor, requirement
         elif asked == "newest" and requirement is python:

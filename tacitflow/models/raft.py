@@ -19,6 +19,7 @@ from tacitflow.ops.image.upsample import bilinear_upsample, convex_upsample
 from tacitflow.ops.image.warp import full_precision, pixel_grid
 from tacitflow.ops.layers.convolution import Conv
 from tacitflow.ops.matching.cost_pyramid import AllPairs, OnDemand
+from tacitflow.ops.sizes import greater
 
 STRIDE = 8
 LEVELS = 4
@@ -181,7 +182,7 @@ class Raft(nn.Module):
 
     def padding(self, side: int) -> tuple[int, int]:
         """Pixels before and after a side, to make whole cells, and at least two of them for the norms."""
-        more = torch.sym_max(-side % STRIDE, 2 * STRIDE - side)
+        more = greater(-side % STRIDE, 2 * STRIDE - side)
         before = more // 2 if self.config.variant == "original" else 0
         return before, more - before
 

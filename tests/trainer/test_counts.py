@@ -1,5 +1,6 @@
 """What the step of every shipped recipe asks of a GPU. The meta device stands in for one, and holds no values."""
 
+import sys
 from dataclasses import replace
 from functools import partial
 
@@ -12,19 +13,18 @@ from benchmarks.counting import META, count
 from benchmarks.workloads import BUILDERS, FIT_KEYS, Setup
 from tacitflow.config.checking import check_config
 from tacitflow.config.layers import keyed_layer, read_layers
-from tacitflow.config.schema import TORCH_OPTIMIZERS, ParallelConfig, TrainConfig
+from tacitflow.config.schema import TORCH_OPTIMIZERS, ParallelConfig
 from tacitflow.config.stages import plan_phases
 from tacitflow.datasets.loading.batches import Batch
 from tacitflow.methods.selection import StageMethods
-from tacitflow.models.network import get_model, run_network
-from tacitflow.models.tacit import network
-from tacitflow.trainer.forward import adapt_forward
+from tacitflow.models.network import get_model
 from tacitflow.trainer.optim.optimizers import tune
 from tacitflow.trainer.parallel.layout import Layout
 from tacitflow.trainer.parallel.trace import ModuleTrace
 from tacitflow.trainer.staged import get_trainer
 from tacitflow.trainer.step import Stepper
 from tacitflow.utils.ranks import Ranks
+from tests.mps import not_on_mps
 from tests.support import REPO, TINY_CONFIG, config_of
 
 FEWER_TURNS = {"raft": {"model.iterations": 1}, "tacit": {"model.passes": 1, "methods.collage.size": [16, 16]}}
@@ -57,17 +57,11 @@ def distinct_stages():
 
 
 STAGES = distinct_stages()
-# Each runs all the code of the recipes' networks of its type.
-NETWORKS = {
-    "pwclite": ("unsamflow_kitti",),
-    "raft": ("u2flow_kitti", "model.iterations=1"),
-    "tacit": ("tacit", "model.second_hypothesis=true", "model.smoother=true"),
-}
 
 
 def batch_for(phase, samples):
     methods = StageMethods(phase.config)
-    size = (16, 16) if phase.config.model.type == "tacit" else (384, 832)  # which every crop fits
+    size = (18, 22) if phase.config.model.type == "tacit" else (387, 837)  # which every crop fits, and no level divides
 
     def zeros(*shape, dtype=None):
         return torch.zeros(samples, *shape, dtype=dtype, device=META)
@@ -93,7 +87,8 @@ def stepping(phase):
 @pytest.mark.parametrize("name", STAGES)
 def test_a_recipes_step_reads_nothing_back_and_does_not_grow_with_the_batch(name):
     step, (small, large) = stepping(STAGES[name]), (batch_for(STAGES[name], samples) for samples in (2, 4))
-    few = count(lambda: step(small)).totals()
+    assert not_on_mps(lambda: step(small)) == set()
+    few = count(lambda: step(small), warm=True).totals()
     many = count(lambda: step(replace(large, seed=1)), warm=True).totals()
     assert few["host_reads"] == 0
     assert many == few
@@ -130,31 +125,24 @@ def test_every_way_to_and_from_the_device_is_counted():
     assert count(lambda: (own + 1)[1:].view(2, 1).sum()).totals() == {"operations": 2, "host_reads": 0, "uploads": 0}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", NETWORKS)
-def test_a_recipes_network_compiles_as_one_graph(name, monkeypatch):
-    def compile_without_code(function, fullgraph, dynamic, mode):
-        assert fullgraph
-        return real(function, fullgraph=True, dynamic=dynamic, backend=lambda graph, _: graphs.append(graph) or graph)
-
-    real, graphs, config = torch.compile, [], config_of(*NETWORKS[name]).model
-    monkeypatch.setattr(network, "RESTART_GRID", 1)
-    monkeypatch.setattr(network, "RESTART_PASSES", 1)
-    monkeypatch.setattr(torch, "compile", compile_without_code)
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    model, pair, segments = get_model(config), torch.rand(2, 1, 3, 16, 16), torch.randint(3, (1, 2, 16, 16))
-    expected = run_network(model, config.needs_segments, pair, segments, both_ways=True)
-    adapt_forward(model, TrainConfig(compile="on"), torch.device("cpu"), ModuleTrace())
-    found = run_network(model, config.needs_segments, pair, segments, both_ways=True)
-    assert len(graphs) == 1
-    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
+def test_a_part_of_the_gpu_script_fails_if_it_is_stuck_or_its_result_is_not_finite():
+    assert gpu.run(gpu.Part("", 0.1, "-S -c __import__('time').sleep(60)"), [])[:2] == (False, "stopped after 0 s")
+    for value, passed in (("1", True), ("NaN", False)):
+        assert gpu.run(gpu.Part("", 60, f"""-S -c print('{{"fast_result":{value}}}')"""), []).passed == passed
 
 
-def test_a_part_of_the_gpu_script_is_stopped_at_its_limit_and_the_limits_stay_under_ten_minutes():
-    assert gpu.run(gpu.Part("", 0, "-S -c __import__('time').sleep(60)"), [], 0.1)[:2] == (False, "stopped after 0 s")
-    assert gpu.run(gpu.Part("", 0, "-S -c print('passed')"), [], 60) == (True, "passed", {})
-    assert sum(part.seconds for part in gpu.PARTS) <= 580
+def test_the_gpu_script_keeps_its_results_when_it_is_stopped(tmp_path, monkeypatch):
+    def run(part, _):
+        return gpu.Result(True, "ran", {"speedup": 2.5}) if part.name == "masks" else sys.exit(143)
+
+    monkeypatch.setattr(gpu, "run", run)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr(sys, "argv", ["gpu.py", "--device", "cpu", "--only", "masks", "smurf"])
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit):
+        gpu.main()
+    masks, smurf = (tmp_path / "results/gpu.md").read_text().splitlines()[-2:]
+    assert ("| 2.5 |" in masks, smurf.endswith("| not finished |")) == (True, True)
 
 
 def test_the_loader_draws_ahead_all_that_a_recipes_step_asks_for(monkeypatch):

@@ -13,6 +13,7 @@ from tacitflow.ops.image.filters import local_mean
 from tacitflow.ops.image.layout import swap
 from tacitflow.ops.image.warp import lands_inside, no_autocast, pixel_grid, sample
 from tacitflow.ops.reference import known_to_be_empty, rows_in_use
+from tacitflow.ops.sizes import lesser
 
 MOST_PLACES = 512  # in each frame
 CELLS_A_PLACE = 24  # at least
@@ -48,7 +49,7 @@ def far_search(images: Tensor, flows: Tensor) -> Tensor:
 def _worst_places(costs: Tensor) -> Tensor:
     """The (x, y) of the cells with the largest costs around them, as N x 2 x K x 1."""
     height, width = costs.shape[2:]
-    count = torch.sym_min(height * width // CELLS_A_PLACE + 1, MOST_PLACES)
+    count = lesser(height * width // CELLS_A_PLACE + 1, MOST_PLACES)
     places = local_mean(costs.sqrt(), 3).flatten(1).topk(count).indices
     return torch.stack([places % width, places // width], dim=1)[..., None].to(costs.dtype)
 
