@@ -46,7 +46,7 @@ class Result(NamedTuple):
 
 PARTS = [
     Part("check", 600, f"{CHECK} {BF16}"),
-    *(Part(case, 120, f"{STEP} --case {case}") for case in ("kitti-first", "kitti-last", "masks", "tacit", "fit")),
+    *(Part(case, 120, f"{STEP} --case {case}") for case in ("kitti-first", "kitti-last", "masks", "builtin", "fit")),
     Part("smurf", 120, f"{STEP} --case smurf --batch 2"),
     Part("inference", 120, f"{STEP} --case inference"),
     Part("kitti-last, bf16", 120, f"{STEP} --case kitti-last {BF16}"),

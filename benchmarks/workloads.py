@@ -45,6 +45,7 @@ STEPS = {  # a config, and the place of its phase
     "kitti-last": ("unsamflow_kitti", -1),
     "masks": ("unsamflow_kitti", 0),
     "smurf": ("smurf_kitti", 1),
+    "builtin": ("builtin_4", 0),
     "tacit": ("tacit", 0),
     "fit": ("fit", 0),
 }
