@@ -50,7 +50,7 @@ def sample_by_sample(tensor: Tensor) -> bool:
 
     On a CPU that skips work, and is faster. Any other device gets whole batches, of shapes that are known beforehand.
     """
-    return _plain or (tensor.is_cpu and not _batched)
+    return (_plain or tensor.is_cpu) and not _batched
 
 
 def piece_by_piece(*tensors: Tensor) -> bool:
@@ -81,7 +81,10 @@ def _may_look(mask: Tensor) -> bool:
 
 @contextmanager
 def batched_on_cpu() -> Iterator[None]:
-    """Inside this block, a CPU works on whole batches as a GPU does, so that this path can be checked without one."""
+    """Inside this block, a CPU works on whole batches as a GPU does, so that this path can be checked without one.
+
+    So does the plain path, which then has the noise and the homographies of a GPU's fast path.
+    """
     global _batched
     before, _batched = _batched, True
     try:

@@ -33,6 +33,7 @@ from tacitflow.ops.image.standardize import standardize
 from tacitflow.ops.image.warp import full_precision, no_autocast
 from tacitflow.ops.matching.global_search import Alignment, find_alignment
 from tacitflow.ops.reference import known_to_be_empty
+from tacitflow.ops.sizes import lesser
 
 RESTART_GRID = 16  # the second hypothesis starts at the coarsest level that has as many cells
 RESTART_PASSES = 2
@@ -113,7 +114,7 @@ class Tacit(AdjustableNetwork):
         """The answer, then every estimate on the way to it, from the last to the first."""
         count, size = len(first), first.shape[-2:]
         wanted, preset = (1 + both_ways) * count, self.training_preset if self.training else self.preset
-        side, zoom = torch.sym_min(*size), max(int(preset.zoom), 1)
+        side, zoom = lesser(*size), max(int(preset.zoom), 1)
         halved, tiny = preset.zoom < 1 and side * preset.zoom >= TINY, not self.training and side < TINY
 
         def zoomed(change: Callable[[Any, int], Any], value: Any) -> Any:
@@ -199,13 +200,13 @@ class Tacit(AdjustableNetwork):
             return Progress(level, flow, opposite, state)
 
         def fused(level: Level, first: Hypothesis) -> Hypothesis:
-            assert self.judge
+            assert self.judge is not None
             flow, state = self.judge(level, first, self._second_hypothesis(level))
             estimates.insert(0, flow)
             return Hypothesis(flow.detach(), state)
 
         plan = Plan(partial(schedule, preset=preset, usual=usual, restart=restart), GRAPH_SIDES, (1, preset.last))
-        last = folded(torch.sym_min(*pyramid[1].shape[-2:]), plan, step)
+        last = folded(lesser(*pyramid[1].shape[-2:]), plan, step)
         return estimates, last.opposite, last.state
 
     def _enter(self, pyramid: list[Tensor], depth: int, count: int, before: Progress | None) -> Progress:

@@ -64,6 +64,7 @@ class Refiner(nn.Module):
         equations, misfit = constancy(*self._compared(half, count), flow := chosen.detach(), self.fine)
         given = [flow, hidden, own_test, equations, misfit, pyramid[0]]
         weights, diffs, finer, *offsets = in_strips(self._weigh, given, margin=6, numbers=100)
+        offsets = list(offsets)  # to the compiler of torch 2.11, a starred name is a tuple
         del hidden, own_test, given
         step = partial(_relaxed, chebyshev(preset.half_sweeps, preset.slowest))
         (relaxed,) = in_strips(step, [flow, equations, weights, diffs], preset.half_sweeps + 1, numbers=30)
@@ -99,7 +100,7 @@ class Refiner(nn.Module):
         slopes = gate.sigmoid() * local_mean(diffs, 9)
         if self.fine:
             offsets = mix_channels([hidden, last], self.upsampler.weight, self.upsampler.bias, planar=True)
-            finer.append(full_precision(offsets))
+            finer = [*finer, full_precision(offsets)]
         return [weights, diffs - slopes, *(shuffle_pixels(each, full.shape[-2:]) for each in finer)]
 
     def relax(self, frames: Tensor, flow: Tensor, weights: Tensor, sweeps: Sequence[int], slowest: float) -> Tensor:

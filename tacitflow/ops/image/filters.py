@@ -13,6 +13,7 @@ from tacitflow.ops.cpu import box, filters
 from tacitflow.ops.cpu.filters import MOST_FILTERS, Double, Filter
 from tacitflow.ops.image.warp import full_precision, no_autocast
 from tacitflow.ops.reference import plain_form_wanted
+from tacitflow.ops.sizes import greater
 
 
 def box_mean(image: Tensor, side: int) -> Tensor:
@@ -81,7 +82,7 @@ def double(image: Tensor, size: Sequence[int]) -> Tensor:
 def shrink_to(image: Tensor, most: int) -> Tensor:
     """Without aliasing, until its two sides add up to the `most` pixels. A smaller image may be given back itself."""
     height, width = image.shape[2:]
-    span = torch.sym_max(height + width, most)
+    span = greater(height + width, most)
     rows, columns = ((side * most + span - 1) // span for side in (height, width))
     if plain_form_wanted():  # as products, since runtimes differ in what they mean by resizing without aliasing
         with no_autocast(image):
