@@ -47,15 +47,22 @@ def link(videos: list[Path], folder: Path, hours: float) -> None:
         total += lengths[source]
 
 
-def train(folder: Path, *flags: str) -> tuple[float, float, str]:
-    """The seconds until the first step is logged, the peak memory in MB, and the output."""
+def cpu_seconds(pid: int) -> float:
+    """So far, on Linux."""
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def train(folder: Path, *flags: str) -> tuple[str, float, str]:
+    """The time until the first step begins, the peak memory in MB, and the output."""
     line = [sys.executable, "-m", "tacitflow", "--device", "cpu", *flags]
-    started, first, output = time.monotonic(), 0.0, ""
+    started, first, output = time.monotonic(), "", ""
     environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment) as run:
         for text in run.stdout or ():
             output += text
-            first = first or (time.monotonic() - started) * text.startswith("Starting")
+            if text.startswith("Starting") and not first:
+                first = f"{time.monotonic() - started:.1f} s ({cpu_seconds(run.pid):.1f} s of CPU)"
     if run.returncode or not (peak := re.search(r"peak memory ([\d,]+)", output)):
         sys.exit(output)
     return first, float(peak[1].replace(",", "")), output
@@ -71,7 +78,7 @@ def start_up(videos: list[Path], folder: Path, hours: float) -> None:
     again, _, _ = train(folder, "--resume", output.splitlines()[-1], "--set", "train.epoch_num=2", "--out", str(folder))
     size = re.search(r"footage: ([\d,]+) pairs.*\((.*)\)", output)
     about = f"{len(list(archive.iterdir())):,} files, {size[2]}, {size[1]} pairs" if size else archive.name
-    print(f"{about} | {first:.1f} s | {again:.1f} s | {peak:,.0f} MB", flush=True)
+    print(f"{about} | {first} | {again} | {peak:,.0f} MB", flush=True)
 
 
 def seeking(path: Path) -> float:

@@ -4,9 +4,11 @@ import argparse
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -15,6 +17,7 @@ import tifffile
 from PIL import Image
 
 from tests.clips import panning, write_frames, write_mp4
+from tests.datasets.test_pair_lists import write_labelled
 from tests.support import REPO, options
 
 PAGES = {path.name: path for path in (REPO / "README.md", *sorted(REPO.glob("docs/*.md")))}
@@ -25,6 +28,7 @@ SMALLER = {  # what the manual says, and what is run in its place
     "--nnodes 2 --nproc-per-node 8": "--nnodes 1 --nproc-per-node 2",
     "HOST:29400": "127.0.0.1:0",
     "accumulate=4": "accumulate=1",
+    "--size 256x832": "--size 64x64",
     "epoch_num=250": "epoch_num=4",
 }
 BRIEF = ["--DEBUG", *options("train.epoch_size=1", "train.workers=0", "train.val_epoch_size=9", "train.valid_size=1")]
@@ -56,6 +60,11 @@ def inputs(tmp_path):
         Image.fromarray(np.where(np.tri(64, k=40), frame // 2, 255).astype(np.uint8)).convert("P").save(
             tmp_path / f"radar/rain_20{minute}.gif", optimize=False
         )
+    write_labelled(tmp_path / "labels", 2, (64, 64)).rename(tmp_path / "labels/train.csv")
+    shutil.copy(tmp_path / "labels/train.csv", tmp_path / "labels/test.csv")
+    (tmp_path / "videos").mkdir()
+    for number in range(2):
+        write_mp4(tmp_path / f"videos/{number}.mp4", panning(60, (32, 32), (1, number)))
     for folder, names in {
         "kitti_raw/2011_09_26/2011_09_26_drive_0002_sync/image_02/data": "{:010d}.png",
         "kitti2015/training/image_2": ["000000_00.png", "000000_01.png", "000000_02.png"],
@@ -121,6 +130,8 @@ def check_benchmark(words, monkeypatch):
 )
 def test_the_commands_work(page, inputs, forked, process, bucket, monkeypatch):
     reader = Reader(forked, process)
+    for name, content in re.findall(r"`(\w+\.json)`:\s+```json\n(.*?)```", PAGES[page].read_text(), re.DOTALL):
+        Path(name).write_text(content)
     for line in commands(page):
         match line.split():
             case ["make", target]:

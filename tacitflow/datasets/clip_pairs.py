@@ -103,5 +103,5 @@ class ClipPair:
     def _stored(self) -> tuple[np.ndarray, np.ndarray]:
         first, second = self.chunk.both(self.first, self.second)
         self.chunk.clip.check_sizes(self.first, first, self.second, second)
-        first, second = (self.chunk.clip.masked(self.first, frame, self.window) for frame in (first, second))
-        return first, second
+        masked = self.chunk.clip.masked
+        return masked(self.first, first, self.window), masked(self.second, second, self.window)

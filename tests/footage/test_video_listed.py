@@ -1,5 +1,8 @@
 """Videos that are known only by what their containers list."""
 
+import subprocess
+import sys
+
 import av
 import numpy as np
 import pytest
@@ -76,3 +79,9 @@ def test_a_cover_picture_is_not_the_video(tmp_path, suffix, marked):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame))))
             container.mux(stream.encode())
     assert all_frames(*clips_of(path)).shape == all_frames(listed(path)).shape == (6, 32, 48, 3)
+
+
+@pytest.mark.slow
+def test_training_and_evaluating_import_pyav_only_for_a_video():
+    code = "import sys, tacitflow.plugins, tacitflow.cli.train, tacitflow.cli.evaluate; assert 'av' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -32,6 +32,8 @@ def is_pair_list(url: str) -> bool:
 
 def read_pair_list(url: str, planes: Planes) -> PairSet:
     """Every row's pair. The files must exist, but none of them is opened."""
+    if planes.background:
+        raise InputError(f"A background is found over a whole clip, so it cannot be taken off the pairs of {url}.")
     url = storage.absolute(url)
     folder, pairs = storage.parent(url), []
     wanted: dict[str, int] = {}  # each file's first line

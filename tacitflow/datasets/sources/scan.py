@@ -97,25 +97,22 @@ def _look_at(clip: Clip, run: range, strides: range, found: Scan, meter: Meter) 
     sizes: dict[int, Size] = {}
     covers: dict[Size, np.ndarray] = {}
 
-    def look(place: int, frame: np.ndarray) -> list[np.ndarray]:
-        return [clip.scale.apply(each) for each in glimpses(clip.masked(place, frame))]
-
-    def seen() -> Iterator[tuple[list[np.ndarray], list[np.ndarray]]]:
-        """Each frame as the second of one pair, and as the first of the next, whose mask may be another."""
+    def seen() -> Iterator[list[np.ndarray]]:
         for place, frame in zip(run, clip.tolerant(run), strict=True):
             meter.advance()
             if isinstance(frame, InputError):
                 found.unreadable.append(str(frame))
-                yield [], []
+                yield []
                 continue
             size = sizes[place] = frame.shape[:2]
-            own = look(place, frame)
-            covers[size] = has_data(own[0]) | covers.get(size, False)
-            yield look(place - 1, frame) if place and clip.masks and clip.masks.count > 1 else own, own
+            own = [clip.scale.apply(each) for each in glimpses(clip.masked(place, frame))]
+            if not clip.masks or clip.masks.covers(place):
+                covers[size] = has_data(own[0]) | covers.get(size, False)
+            yield own
 
     firsts = run[:-1:2] if clip.double_frames else run[:-1]
     neighbours = zip(run, pairwise(seen()), strict=False)
-    steps = [measure_glimpses(one[1], two[0]) for place, (one, two) in neighbours if place in firsts]
+    steps = [measure_glimpses(*both) for place, both in neighbours if place in firsts]
     resized = [place for place in firsts if sizes.get(place) != sizes.get(place + 1)]
     for place in resized if len(run) == 2 or clip.double_frames else ():  # elsewhere, a new size is a cut
         if place in sizes and place + 1 in sizes:

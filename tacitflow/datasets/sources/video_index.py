@@ -1,13 +1,14 @@
 """The videos of an archive, from what their containers list. That is kept on the disk for the next run."""
 
 import hashlib
+import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from tacitflow import storage
 from tacitflow.footage.clip import Clip
@@ -20,7 +21,6 @@ THREADS = 16  # they mostly wait for a disk or a store
 
 Length = tuple[int, float] | None  # frames, and frames a second; None if the container does not say
 Index = dict[str, tuple[str, Length]]  # by URL, with the file's stamp
-_INDEX = TypeAdapter(Index)
 
 
 def open_videos(urls: Sequence[str], planes: Planes, kept_at: str) -> tuple[list[Clip], list[str]]:
@@ -49,7 +49,7 @@ def open_videos(urls: Sequence[str], planes: Planes, kept_at: str) -> tuple[list
         finally:
             pool.shutdown(cancel_futures=True)
             with suppress(InputError), storage.writing(kept_at) as draft:  # a cache that fails only costs time
-                draft.write_bytes(_INDEX.dump_json(index))
+                draft.write_text(json.dumps(index))
     clips: list[Clip] = []
     unlisted = [url for url in urls if url in index and not index[url][1]]
     with Meter("reading the videos that list no times", "files", len(unlisted), shown=bool(unlisted)) as meter:
@@ -74,8 +74,8 @@ def index_file(inputs: Sequence[str], cache_dir: str | None) -> str:
 
 
 def _read(url: str) -> Index:
-    with suppress(InputError, ValidationError):
-        return _INDEX.validate_json(storage.read(url))
+    with suppress(ValueError):  # it is absent or damaged
+        return TypeAdapter(Index).validate_python(json.loads(storage.read(url)))
     return {}
 
 
