@@ -157,11 +157,17 @@ def test_nodata_is_the_stored_value(tmp_path, pixels, value):
 
 @pytest.mark.parametrize(
     ("options", "warning"),
-    [({}, None), ({"aspect": "4/3"}, "1.33 times as wide as high"), ({"flags": "+ildct"}, "is interlaced")],
+    [({}, None), ({"flags": "+ildct"}, "is interlaced")],
 )
 def test_what_distorts_speeds_is_warned_of(tmp_path, caplog, options, warning):
     clips_of(write_mp4(tmp_path / "a.mp4", FRAMES, **options))
     assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(("rotation", "aspect"), [(0, 4 / 3), (90, 3 / 4)])
+def test_pixels_that_are_not_square_have_their_aspect(tmp_path, rotation, aspect):
+    (clip,) = clips_of(write_mp4(tmp_path / "a.mp4", FRAMES, rotation=rotation, aspect="4/3"))
+    assert clip.pixel_aspect == pytest.approx(aspect)
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.avi", "mjpeg"), ("a.mkv", "ffv1"), ("a.y4m", "")])

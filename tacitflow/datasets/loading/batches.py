@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -16,7 +16,7 @@ from tacitflow import storage
 from tacitflow.augment.draws import Draw, Drawn, Randomness
 from tacitflow.config.schema import Need
 from tacitflow.config.stages import Phase
-from tacitflow.datasets.loading.order import Order, parts_of
+from tacitflow.datasets.loading.order import Order, Part, parts_of
 from tacitflow.datasets.loading.workers import load_ahead
 from tacitflow.datasets.pairs import Pair
 from tacitflow.datasets.preparation import Prepared, prepare_pair
@@ -139,10 +139,19 @@ class Draws:
     def _order(self) -> Order:
         config, parts = self.phase.config, parts_of(self.pairs, self.chunks)
         if self.places:  # pairs with ground truth need no pseudo-labels
-            parts = [part if part.labelled and "truth" in self.needs else part.only(self.places) for part in parts]
+            parts = [part if self._has_truth(part) else part.only(self.places) for part in parts]
         return Order(
             [part for part in parts if part.places], config.seed, self.phase.set_steps.start, config.train.batch_size
         )
+
+    def without_truth(self) -> Sequence[int]:
+        """The places of the pairs that pseudo-labels are for."""
+        parts = parts_of(self.pairs, self.chunks)
+        own = [part.places for part in parts if not self._has_truth(part)]
+        return range(len(self.pairs)) if len(own) in (0, len(parts)) else list(chain(*own))
+
+    def _has_truth(self, part: Part) -> bool:
+        return part.labelled and "truth" in self.needs
 
     def label_url(self, index: int) -> str:
         return storage.join(self.labels, f"{index:08d}.png")

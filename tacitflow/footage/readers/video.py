@@ -54,7 +54,9 @@ class Video(Clip):
                 raise InputError(f"{url} is cut off or damaged, and none of its frames can be decoded.")
             self._matrix = display_matrix(first)
             to_pixels(first, planes, url)  # what cannot be done is refused before any work
-            self._warn_of_format(stream, first)
+            if aspect := stream.sample_aspect_ratio:
+                self.pixel_aspect = float(aspect) ** (-1 if abs(self._matrix[1]) > abs(self._matrix[0]) else 1)
+            self._warn_of_format(first)
         self._contents = found = scan_video(url, check)
         self._numbers = np.flatnonzero(found.sound)  # among all that the decoder gives
         self._breaks = self._find_breaks()
@@ -85,13 +87,7 @@ class Video(Clip):
             lost |= steps > GAP * np.array([np.median(steps[max(at - 4, 0) : at + 5]) for at in range(len(steps))])
         return (np.flatnonzero(lost) + 1).tolist()
 
-    def _warn_of_format(self, stream: VideoStream, first: av.VideoFrame) -> None:
-        if (aspect := stream.sample_aspect_ratio) and aspect != 1:
-            log.warning(
-                "%s has pixels that are %.3g times as wide as high. Flow is in stored pixels, so u and v have "
-                "different scales and speeds are distorted; resample it to square pixels to measure them.",
-                *(self.url, float(aspect) ** (-1 if abs(self._matrix[1]) > abs(self._matrix[0]) else 1)),
-            )
+    def _warn_of_format(self, first: av.VideoFrame) -> None:
         if first.interlaced_frame:
             log.warning("%s is interlaced, so each frame mixes two moments; deinterlace it first.", self.url)
         if self._planes.nodata is not None and is_yuv(first):
