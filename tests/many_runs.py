@@ -22,7 +22,7 @@ from tests.support import TINY_CONFIG
 
 def request_for(folder, *settings, **more):
     more = {"config": str(TINY_CONFIG), "command": ["tacitflow", str(folder)]} | more
-    return Request(settings=settings, run_dir=str(folder), **more)
+    return Request(settings=("train.tf32=off", *settings), run_dir=str(folder), **more)
 
 
 def run_all(requests, count, folder, device="cpu"):
@@ -36,7 +36,6 @@ def held(folder, rank):
 
 
 def _rank(rank, requests, count, store, device):
-    torch.backends.cudnn.allow_tf32 = False
     ranks, notes = Ranks(own_device(torch.device(device), rank), rank, count, count), {}
     step, losses = Learner.step, StagedTrainer.losses
 

@@ -61,6 +61,37 @@ def test_the_schedule_scales_each_groups_own_rate(tiny, command):
     assert "move it into the model" in tiny(*halved, "--set", "train.share=-1").refusal()
 
 
+class Counting(torch.optim.SGD):
+    """It takes an argument, and keeps a figure in its groups, as Prodigy does."""
+
+    def __init__(self, parameters, fading):
+        super().__init__(parameters, lr=0.1)
+        self.fading = fading
+
+    def step(self):
+        for group in self.param_groups:
+            group["share"] = self.fading * group.get("share", 1)
+            for each in (each for each in group["params"] if each.grad is not None):
+                each.grad *= group["share"]
+        super().step()
+
+
+@plugins.register_trainer("counting")
+class WithCounting(plugins.StagedTrainer):
+    def make_optimizer(self):
+        return Counting(self.model.parameters(), 0.5)
+
+
+def test_a_plug_ins_own_optimizer_resumes_and_is_sharded(forked):
+    folder = forked(*TINY, *options("trainer=counting", "train.epoch_num=1")).folder
+    expected = checkpoint(folder, 3)
+    for step in (2, 3):
+        (folder / f"checkpoints/step_{step:08d}.safetensors").unlink()
+    forked(*PLUGIN, "--plugin", __name__, "--resume", folder, "--nproc", 2, "--set", "parallel.strategy=zero1")
+    assert expected["optimizer.group 0/share"] == 0.125
+    torch.testing.assert_close(checkpoint(folder, 3), expected, rtol=0, atol=1e-6)
+
+
 def test_a_groups_other_settings_are_its_own_too():
     config = config_of(TINY_CONFIG, "train.stage1.train.weight_decay=2e-6")
     first, second, cycling = plan_phases(config)

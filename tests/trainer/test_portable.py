@@ -7,6 +7,7 @@ from benchmarks.counting import META
 from tacitflow.config.schema import TrainConfig
 from tacitflow.models.network import get_model, run_network
 from tacitflow.models.weights import SHIPPED, read_weights
+from tacitflow.ops.reference import tracing
 from tacitflow.trainer.forward import adapt_forward
 from tacitflow.trainer.parallel.trace import ModuleTrace
 from tests.mps import not_on_mps
@@ -45,7 +46,8 @@ def test_a_shipped_network_compiles_as_one_graph(name, monkeypatch):
     model, pair, segments = get_model(config), torch.rand(2, 1, 3, 128, 128), torch.randint(3, (1, 2, 128, 128))
     parts = {part for part in model.children() if list(part.parameters()) and not isinstance(part, torch.nn.ModuleList)}
     hooks = [part.register_forward_hook(lambda part, *_: called.add(part)) for part in parts]
-    expected = run_network(model, config.needs_segments, pair, segments, both_ways=True)
+    with tracing():  # the compiler gets the plain forms too, and an untrained network magnifies the kernels' rounding
+        expected = run_network(model, config.needs_segments, pair, segments, both_ways=True)
     assert called == parts
     for hook in hooks:
         hook.remove()
