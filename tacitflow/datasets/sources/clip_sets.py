@@ -42,7 +42,7 @@ def training_footage(inputs: Sequence[str], keys: FootageKeys, holds_back: bool)
     footage, unreadable = _opened(inputs, keys)
     if keys.max_pairs is None and len(archive := Archive(footage.clips, keys.strides)) > SHORT:
         return _as_archive(archive, footage.account, unreadable, keys, holds_back)
-    found = _scanned(footage, keys, keys.max_pairs, unreadable)
+    found = _scanned(footage, keys, keys.max_pairs)
     groups, held = hold_back(found, keys.strips, keys.max_pixels, holds_back)
     chunks = [range(*ends) for ends in pairwise(accumulate(map(len, groups), initial=0))]
     pairs = [pair for group in groups for pair in group]
@@ -55,8 +55,9 @@ def validation_footage(inputs: Sequence[str], keys: FootageKeys) -> PairSet:
     footage, unreadable = _opened(inputs, keys)
     if len(archive := Archive(footage.clips, keys.strides)) > SHORT:
         pairs = spread_over(archive, keys.max_pairs or VALIDATED)
-        return PairSet("footage", [replace(pair, window=WHOLE) for pair in pairs])
-    return _whole_pairs(_scanned(footage, keys, None, unreadable)).spread(keys.max_pairs or VALIDATED)
+        note = f"unreadable files left out: {len(unreadable):,}" * bool(unreadable)
+        return PairSet("footage", [replace(pair, window=WHOLE) for pair in pairs], note=note)
+    return _whole_pairs(_scanned(footage, keys, None)).spread(keys.max_pairs or VALIDATED)
 
 
 def all_pairs(footage: Footage, stride: int, max_pairs: int | None, shown: bool) -> PairSet:
@@ -97,11 +98,11 @@ def _has_segment_files(keys: FootageKeys) -> bool:
     return keys.segments not in (None, CLASSICAL)
 
 
-def _scanned(footage: Footage, keys: FootageKeys, max_pairs: int | None, unreadable: list[str]) -> Scan:
+def _scanned(footage: Footage, keys: FootageKeys, max_pairs: int | None) -> Scan:
     found = scan(footage.clips, keys.strides, max_pairs)
     if small := next((shot for shot in found.shots if min(shot.size) < SMALLEST_SIDE), None):
         raise InputError(f"{small.clip.url} is {show_size(small.size)}; training needs {SMALLEST_SIDE} px a side.")
-    for why in (unreadable + found.unreadable)[:3]:
+    for why in found.unreadable[:3]:
         log.warning("Left a frame out: %s", why)
     return found
 

@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -32,13 +32,18 @@ def open_videos(urls: Sequence[str], planes: Planes, kept_at: str) -> tuple[list
     index = {url: index[url] for url, (_, stamp) in files.items() if url in index and index[url][0] == stamp}
     new = [url for url in urls if url not in index]
 
-    def add(url: str) -> None:
+    @contextmanager
+    def noting_faults(url: str) -> Iterator[None]:
         try:
-            index[url] = files[url][1], listed_length(url, files[url][0])
+            yield
         except storage.Outage:
             raise
         except InputError as error:
             faults[url] = str(error)
+
+    def add(url: str) -> None:
+        with noting_faults(url):
+            index[url] = files[url][1], listed_length(url, files[url][0])
 
     if new:
         pool = ThreadPoolExecutor(THREADS, "listing")
@@ -57,12 +62,8 @@ def open_videos(urls: Sequence[str], planes: Planes, kept_at: str) -> tuple[list
             if length := index[url][1]:
                 clips.append(ListedVideo(url, files[url][0], *length, planes))
                 continue
-            try:
+            with noting_faults(url):
                 clips.append(Video(url, planes, check=False))
-            except storage.Outage:
-                raise
-            except InputError as error:
-                faults[url] = str(error)
             meter.advance_aloud()
     return clips, [faults[url] for url in urls if url in faults]
 

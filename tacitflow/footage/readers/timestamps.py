@@ -26,12 +26,12 @@ class Timing(NamedTuple):
             capture = float(tag)
         except ValueError:
             return self
-        if not (self.interval and 0 < capture < math.inf):
+        if not ((interval := self.interval) and 0 < capture < math.inf):
             return self
-        played = min(PLAYBACK_RATES, key=lambda rate: abs(rate * self.interval - 1))  # type: ignore[operator]
-        if abs(played * self.interval - 1) > 0.02 or 1 / RETIMED < capture / played < RETIMED:
+        played = min(PLAYBACK_RATES, key=lambda rate: abs(rate * interval - 1))
+        if abs(played * interval - 1) > 0.02 or 1 / RETIMED < capture / played < RETIMED:
             return self
-        return Timing(1 / capture, None if self.seconds is None else self.seconds / (self.interval * capture))
+        return Timing(1 / capture, None if self.seconds is None else self.seconds / (interval * capture))
 
 
 def find_timing(
