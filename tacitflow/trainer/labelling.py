@@ -72,13 +72,14 @@ class Labelling:
 
 def wanted_labels(draws: Draws, steps: range, budget: LabelBudget | None) -> dict[int, str]:
     """Those of the pairs that these steps will draw or, on a budget, of a random choice for the whole stage."""
-    size, everything = draws.phase.config.train.batch_size, range(len(draws.pairs))
+    size, everything = draws.phase.config.train.batch_size, draws.without_truth()
     positions = range(size * steps.start, size * steps.stop)
     places: Sequence[int] = everything
     if budget:
         count = math.ceil(size * len(draws.phase.steps) / budget.samples)
         rng = keyed_rng(draws.phase.config.seed, "labels", draws.phase.steps.start)
-        places = rng.choice(len(everything), min(MOST_LABELS, len(everything)), replace=False)[:count].tolist()
+        chosen = rng.choice(len(everything), min(MOST_LABELS, len(everything)), replace=False)[:count]
+        places = [everything[at] for at in chosen.tolist()]
     elif len(positions) < LAPS * len(everything):
         places = sorted(set(map(draws.index, positions)))
     return {place: draws.label_url(place) for place in places}

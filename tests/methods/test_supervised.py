@@ -104,6 +104,7 @@ def test_fit_learns_from_the_footage_and_the_labels_in_one_batch(command, tmp_pa
     small = options("data.data_aug.para_crop=[48, 64]", "methods.distillation.samples_per_label=1")
     result = command("fit", "clip.mp4", "--labels", "labelled/pairs.csv", "--steps", 2, *small)
     assert "the ground truth of 4 pairs" in result.out
+    assert sorted(int(path.stem) for path in result.folder.glob("labels/step_*/*.png")) == [0, 1, 2]  # the footage's
     for line in step_lines(result.folder).values():
         assert (line["count/labelled"], line["loss/supervised"] > 0, line["loss/distillation"] > 0) == (0.5, True, True)
     assert "val/pairs/epe" in validation_lines(result.folder)[2]

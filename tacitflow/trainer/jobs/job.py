@@ -175,7 +175,7 @@ def _check_as_written(
     model: nn.Module, config: Config, origin: Origin, phases: Sequence[Phase], sizes: dict[int, Size]
 ) -> None:
     """That nothing which the config or a plug-in says would be ignored. A stored run goes on as it was."""
-    for place in sizes:
+    for place in sizes:  # for its checks
         first_optimizer(model, config, place)
     if origin.folder:
         return
