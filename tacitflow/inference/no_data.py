@@ -46,11 +46,13 @@ def _in_passes(fields: Fields, first: np.ndarray, second: np.ndarray, most: int)
         last = flow = cv2.resize(rough * np.divide(size, rough.shape[:2], dtype=np.float32)[::-1], size[::-1])
         settled = CLOSE
     near = np.nonzero(known & (_depth(first, second, flow) < 1))
-    texture = np.nan_to_num(np.abs(cv2.Laplacian(first[..., 1], -1, ksize=3)[near])) + 1e-9
+    weights = np.ones(len(near[0]))
+    if settled == CLOSE:  # in blank places, two sizes give two guesses
+        weights = np.nan_to_num(np.abs(cv2.Laplacian(first[..., 1], -1, ksize=3)[near]))
     for number in range(1, most):
         results = fields(*_completed(first, second, flow))
         changes = np.linalg.norm(results[0][near] - last[near], axis=-1)
-        if number == most - 1 or not changes @ texture > settled * texture.sum():
+        if number == most - 1 or not changes @ weights > settled * weights.sum():
             break
         last, flow, settled = results[0], _extended(results[0], first, second), SETTLED
     return results
@@ -71,10 +73,11 @@ def _completed(first: np.ndarray, second: np.ndarray, flow: np.ndarray) -> tuple
     back = -flow
     for _ in range(3):
         back = -_warp(flow, back, cv2.INTER_LINEAR)
-    known, other_known = has_data(first), has_data(second)
-    theirs = _warp(second, flow, cv2.INTER_CUBIC)
-    one = interpolated(both := cv2.copyTo(first, known.view(np.uint8), theirs), has_data(both))
-    return one, cv2.copyTo(second, other_known.view(np.uint8), _warp(one, back, cv2.INTER_CUBIC))
+    both = _warp(second, flow, cv2.INTER_LINEAR)  # which reaches nearer to an edge than the cubic kernel does
+    for better in (_warp(second, flow, cv2.INTER_CUBIC), first):
+        both = cv2.copyTo(better, has_data(better).view(np.uint8), both)
+    one = interpolated(both, has_data(both))
+    return one, cv2.copyTo(second, has_data(second).view(np.uint8), _warp(one, back, cv2.INTER_CUBIC))
 
 
 def _warp(image: np.ndarray, flow: np.ndarray, interpolation: int) -> np.ndarray:

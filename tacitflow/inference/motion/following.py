@@ -106,7 +106,7 @@ class _Follower:
 
     def corrected(self, frame: np.ndarray, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Interpolation shifts fine texture a little, so the frame is moved by whole pixels on average."""
-        mean = guess[has_data(self.origin)].mean(axis=0)
+        mean = np.array(cv2.mean(guess, has_data(self.origin).view(np.uint8)), np.float32)[:2]
         guess = guess - (mean - mean.round())
         seen = self.seen(frame, guess)
         whole = np.where(has_data(seen)[..., None], seen, self.origin)
