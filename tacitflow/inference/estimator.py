@@ -28,7 +28,7 @@ from tacitflow.inference.motion.batches import (
     unit_range,
 )
 from tacitflow.inference.motion.following import displacements, frames_to_follow
-from tacitflow.inference.motion.pairs import Asked, Motion, motion_of
+from tacitflow.inference.motion.pairs import Asked, Motion, mapped, motion_of
 from tacitflow.inference.motion.tracking import Tracks, check_points, tracked
 from tacitflow.inference.no_data import around_no_data
 from tacitflow.losses.occlusion import stays_in_view
@@ -78,9 +78,7 @@ class FlowModule(nn.Module):
         frames = [unit_range(frame, weight.dtype).expand(-1, 3, -1, -1) for frame in (first, second)]
         motion = self.motion(frames, segments, Asked(backward, occlusion))
         motion = motion if torch.compiler.is_exporting() else refusing_bytes(motion, frames)
-        if first.dtype == torch.float64:
-            fields: list[Any] = [each if each is None else each.double() for each in motion]
-            motion = Motion(*fields)
+        motion = mapped(Tensor.double, motion) if first.dtype == torch.float64 else motion
         return motion if backward or occlusion else motion.flow
 
     def motion(self, frames: Sequence[Tensor], segments: Tensor | None, asked: Asked) -> Motion[Tensor]:
@@ -211,12 +209,8 @@ class FlowEstimator:
         if self._segments or asked.valid or first.isnan().any() or second.isnan().any():
             arrays = [frames.movedim(1, -1).cpu().numpy() for frames in (first, second)]
             ids = segments and [np.asarray(each).reshape(arrays[0].shape[:3]) for each in segments]
-            found = [
-                None if each is None else torch.from_numpy(each)
-                for each in self._of_arrays(arrays[0], arrays[1], ids, asked)
-            ]
-            fields: list[Any] = [each if each is None or each.ndim == 3 else each.movedim(-1, 1) for each in found]
-            return Motion(*fields)
+            motion = mapped(torch.from_numpy, self._of_arrays(arrays[0], arrays[1], ids, asked))
+            return mapped(lambda field: field if field.ndim == 3 else field.movedim(-1, 1), motion)
         return self._whole.motion([frames.to(self._device) for frames in (first, second)], None, asked)
 
     @torch.no_grad()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tacitflow.formats.frames import MOST_CHANNELS, RANGE_SLACK, as_frames
-from tacitflow.inference.motion.pairs import Motion
+from tacitflow.inference.motion.pairs import Motion, mapped
 from tacitflow.utils.errors import InputError
 
 FAR_OUTSIDE = 4.0  # another network's output may overshoot [0, 1], but not so far
@@ -55,8 +55,7 @@ def refusing_bytes(motion: Motion[Tensor], frames: Sequence[Tensor]) -> Motion[T
     """Floats from 0 to 255 are refused. To raise an error, the host would wait for a GPU, so there all is NaN."""
     too_large = torch.stack([frame.detach().abs().amax() for frame in frames]).amax() > FAR_OUTSIDE
     if not too_large.is_cpu or torch.compiler.is_compiling():
-        fields: list[Any] = [each if each is None else each.masked_fill(too_large, torch.nan) for each in motion]
-        return Motion(*fields)
+        return mapped(lambda field: field.masked_fill(too_large, torch.nan), motion)
     if too_large:
         raise InputError("Float frames must lie in [0, 1]; divide 0 to 255 by 255.")
     return motion
@@ -90,5 +89,4 @@ def on_tensors(run: Callable[[Tensor, Tensor], Motion[Tensor]], first: Tensor, s
         field = field.movedim(1, -1) if last and field.ndim == 4 else field
         return (field if len(shape) == 4 else field[0]).to(first.device)
 
-    fields: list[Any] = [None if field is None else returned(field) for field in run(prepared(first), prepared(second))]
-    return Motion(*fields)
+    return mapped(returned, run(prepared(first), prepared(second)))

@@ -93,7 +93,7 @@ class _Follower:
             shift = _rigid_shift(self.origin, self.seen(frame, self.displacement))
             summed = self.displacement if shift is None else self.displacement + shift
         corrected, valid = self.corrected(frame, blurred(summed, BLUR))
-        expected = min(steady.sum(), self.in_view(summed, frame).sum())
+        expected = min(steady.sum(), (is_inside(self.grid + summed, frame) & has_data(self.origin)).sum())
         if not self.warned and (valid.sum() < LOST * expected or not valid.any()):
             self.warned = True
             log.warning("Most of %s does not match the reference, so it is not valid there.", self.clip.where(place))
@@ -117,9 +117,6 @@ class _Follower:
         """The frame, warped onto the reference. What is out of view has no data."""
         points = self.grid + displacement
         return np.where(is_inside(points, frame)[..., None], sample(frame, points, cubic=True), np.nan)
-
-    def in_view(self, displacement: np.ndarray, frame: np.ndarray) -> np.ndarray:
-        return is_inside(self.grid + displacement, frame) & has_data(self.origin)
 
 
 def _is_mostly_noise(first: np.ndarray, second: np.ndarray) -> bool:

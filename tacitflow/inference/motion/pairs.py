@@ -1,7 +1,7 @@
 """All that is known of the motion between two frames."""
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -37,6 +37,11 @@ class Asked(NamedTuple):
 
 
 Between = Callable[[np.ndarray, np.ndarray, Asked], Motion[np.ndarray]]  # for frames that are H x W x 3 float32
+
+
+def mapped(change: Callable[[Any], Any], motion: Motion[Any]) -> Motion[Any]:
+    fields: list[Any] = [None if field is None else change(field) for field in motion]
+    return Motion(*fields)
 
 
 def motion_of(first: np.ndarray, second: np.ndarray, fields: list[np.ndarray], asked: Asked) -> Motion[np.ndarray]:
