@@ -36,7 +36,10 @@ class Flawed(Tiny):
             "resume": lambda: 0.1 * self.calls,
             "finite terms": lambda: torch.nan,
         }
-        return super().forward(first + shifts.get(self.flaw, int)(), second, both_ways)
+        flows = super().forward(first + shifts.get(self.flaw, int)(), second, both_ways)
+        if self.flaw == "backward" and torch.is_autocast_enabled("cpu"):
+            flows.forward[0].register_hook(torch.neg)
+        return flows
 
 
 def results(out):
@@ -77,6 +80,11 @@ def test_each_check_can_fail_and_names_its_cause(command, monkeypatch, flaw, set
     assert failed == {flaw} or flaw in ("repeat", "finite terms")  # those spoil every comparison
     assert f"\n{flaw}: " in result.out
     assert flaw in result.err.splitlines()[-1]
+
+
+def test_a_wrong_gradient_in_half_precision_is_found_though_the_terms_agree(command):
+    result = command("check", *TINY, *SHORT, *options("model.flaw=backward", "train.precision=bf16"))
+    assert (result.code, results(result.out)[1]) == (1, {"precision"})
 
 
 @pytest.mark.parametrize(("flaw", "code"), [("none", 0), ("layout", 1)])

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 TIMED_SECONDS = 10  # for each stage
 TRAINED_STEPS, COMPARED_STEPS = 3, 2  # of each stage; some terms begin only in the second
 RESUME_MARGIN = 4  # times the difference between two unbroken runs
+SMOOTH_SCALE = 256
 
 # Every other way is compared with this one: a single process that takes the whole batch, in fp32, without compiling.
 SIMPLEST: dict[str, Any] = {
@@ -49,9 +50,8 @@ class Limits(NamedTuple):
     gradient: float
 
 
-# Rounding switches a few ReLUs and occluded pixels, and each of those moves the gradient by thousandths. In half
-# precision, an untrained network's gradient may be off by half. It need only still point downhill.
-ROUNDING, COARSE_ROUNDING = Limits(1e-3, 1e-2), Limits(5e-2, 0.9)
+# Rounding switches a few ReLUs and occluded pixels, and each of those moves the gradient by thousandths.
+ROUNDING, COARSE_ROUNDING = Limits(1e-3, 1e-2), Limits(5e-2, 0.5)
 CAUSES = {
     "layout": "The network, the loss or a method probably mixes the samples of a batch, as a mean over the batch "
     "does, or draws from torch's generator, as dropout does. Compute each sample by itself, and draw from batch.rngs.",
@@ -167,7 +167,7 @@ class _Trials:
             "kernels": {} if train.plain_ops else {"train.plain_ops": True},
             "compile": {"train.compile": train.compile},
         }
-        expected = self._simplest() if ranks.leads else {}
+        simplest = self._simplest() if ranks.leads else {}
         for name, keys in ways.items():
             together = name == "layout"
             if SIMPLEST | keys == SIMPLEST and not (together and ranks.count > 1):
@@ -175,8 +175,9 @@ class _Trials:
                 continue
             log.info("Comparing the %s with the reference.", "compiled network" if name == "compile" else name)
             if together or ranks.leads:
-                found = self._taken(keys, ranks if together else Ranks(ranks.device))
-                limits = COARSE_ROUNDING if name == "precision" else ROUNDING
+                coarse, own = name == "precision", ranks if together else Ranks(ranks.device)
+                expected = self._taken({}, own, smooth=True) if coarse else simplest
+                found, limits = self._taken(keys, own, smooth=coarse), COARSE_ROUNDING if coarse else ROUNDING
                 yield from (_compared(name, stage, found[stage], expected[stage], limits) for stage in expected)
             ranks.gather(None)
 
@@ -192,8 +193,12 @@ class _Trials:
         self.simplest["train.accumulate"] = size
         return self._taken({}, Ranks(self.ranks.device))
 
-    def _taken(self, keys: Mapping[str, Any], ranks: Ranks) -> dict[str, dict[int, _Taken]]:
-        """The first steps of each stage, at a rate of zero, so that all ways see the same weights."""
+    def _taken(self, keys: Mapping[str, Any], ranks: Ranks, smooth: bool = False) -> dict[str, dict[int, _Taken]]:
+        """The first steps of each stage, at a rate of zero, so that all ways see the same weights.
+
+        With `smooth`, the gradient is that of the mean flow. An untrained student is so near its teacher that the
+        gradient of their distance is the sign of the rounding.
+        """
         job = varied(self.small, self.simplest | dict(keys))
         learner, taken = Learner(job, ranks), {}
         for phase in job.phases:
@@ -204,8 +209,10 @@ class _Trials:
                 # A GPU's reference must make the noise and the homographies that its fast path makes.
                 with nullcontext() if ranks.device.type == "cpu" else batched_on_cpu():
                     report = learner.stepper.step(learner.trainer, learner.optimizer, batch.to(ranks.device))[0]
-                unclipped = max(report.grad_norm / phase.config.train.max_grad_norm, 1)
-                gradient = {name: unclipped * each for name, each in learner.gradient().items()}
+                factor = max(report.grad_norm / phase.config.train.max_grad_norm, 1)  # it undoes the clipping
+                if smooth:
+                    factor = _backward_of_mean_flow(learner, batch.parts(len(batch.slots))[0].to(ranks.device))
+                gradient = {name: factor * each for name, each in learner.gradient().items()}
                 if report.fault != OVERFLOW:  # that only lowers the loss scale
                     own[batch.step] = _Taken(report.terms, gradient)
         return taken
@@ -229,6 +236,14 @@ class _Trials:
             self.faults.setdefault(stage, str(report.fault))
         for name, gradient in learner.gradient().items():
             self.reached[name] = self.reached.get(name, False) or bool(gradient.any())
+
+
+def _backward_of_mean_flow(learner: Learner, batch: Batch) -> float:
+    """It is scaled up, as fp16 needs. Gives the factor that undoes that."""
+    learner.layout.model.zero_grad()
+    flow = learner.trainer.estimate((batch.first, batch.second), batch.segments).forward[0]
+    (SMOOTH_SCALE * flow.mean()).backward()
+    return 1 / SMOOTH_SCALE
 
 
 def _compared(name: str, stage: str, found: dict[int, _Taken], expected: dict[int, _Taken], limits: Limits) -> Row:
