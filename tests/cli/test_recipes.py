@@ -9,6 +9,7 @@ import tifffile
 from tacitflow.config.stages import plan_phases
 from tacitflow.trainer.jobs.debug import EPOCH_SIZE
 from tests.clips import panning, write_frames
+from tests.results import trust_every_vector
 from tests.support import config_of, options, step_lines, validation_lines
 
 UPSTREAM = {"base": "base", "aug": "aug", "aug+hg": "aug_hg", "aug+hg+mf": "unsamflow"}  # and our names for them
@@ -75,7 +76,8 @@ def test_any_model_trains_under_smurf(command, model):
     assert min(lines[2][key] for key in ("loss/census", "loss/self_supervision", "grad_norm")) > 0
 
 
-def test_predict_writes_the_uncertainty_that_a_model_has_learnt(command, tmp_path):
+def test_predict_writes_the_uncertainty_that_a_model_has_learnt(command, tmp_path, monkeypatch):
+    trust_every_vector(monkeypatch)  # after three steps, its flow fits no frames
     settings = options("model.uncertainty=true", "train.batch_size=1", "data.scenes.val_count=1")
     folder, frames = (
         command("-c", "smurf_scenes", "--DEBUG", *settings).folder,

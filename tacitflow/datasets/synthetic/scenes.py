@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 import cv2
 import numpy as np
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt
 
+from tacitflow.config.schema import Factor
 from tacitflow.config.section import Section, Shape, Share
 from tacitflow.datasets.pairs import Truth
 from tacitflow.datasets.synthetic.textures import dead_leaves, mixed_texture, specks
@@ -20,8 +21,8 @@ class ScenesConfig(Section):
     max_objects: NonNegativeInt = 3
     textures: Literal["leaves", "mixed"] = "leaves"
     specks: Share = 0.0  # of the layers, which show particles instead
-    train_count: PositiveInt = 100_000
-    val_count: PositiveInt = 32
+    train_count: Factor = 100_000
+    val_count: Factor = 32
 
 
 @dataclass(frozen=True)
