@@ -6,7 +6,7 @@ import pytest
 
 from tacitflow.datasets.sets import get_dataset
 from tacitflow.datasets.synthetic.hard import lab, surfaces
-from tacitflow.datasets.synthetic.hard.bodies import bodies
+from tacitflow.datasets.synthetic.hard.bodies import bodies, swarm
 from tacitflow.datasets.synthetic.hard.canvas import Canvas, Layer, pixels, shift
 from tacitflow.datasets.synthetic.hard.scenes import HardScene, HardScenesConfig
 from tacitflow.datasets.synthetic.hard.shapes import SQUARE
@@ -29,7 +29,7 @@ def misfit(canvas, offset):
     return np.abs(cv2.remap(second, ends, None, cv2.INTER_CUBIC) - first)[canvas.visible()].mean()
 
 
-@pytest.mark.parametrize("kind", [bodies, travel, lab.fluid, lab.tracers, lab.mesh])
+@pytest.mark.parametrize("kind", [bodies, swarm, travel, lab.fluid, lab.tracers, lab.mesh])
 def test_the_flow_fits_the_frames_better_than_any_that_is_a_little_off(kind):
     canvases = [kind(SIZE, Surfaces((), "test", rng), rng) for rng in map(np.random.default_rng, range(12))]
     for offset in ((0.4, 0), (-0.4, 0), (0, 0.4), (0, -0.4)):
@@ -46,6 +46,12 @@ def test_an_object_hides_what_it_lands_on_and_its_blur_leaves_it_in_place():
         light = frame.mean(2, keepdims=True)
         np.testing.assert_allclose((light * pixels(*SIZE)).sum((0, 1)) / light.sum(), middle, atol=0.3)
     assert 0.1 < canvas.frames[0][60, 63, 0] / canvas.frames[0][60, 50, 0] < 0.9
+
+
+def test_a_layer_that_passes_the_camera_is_left_out():
+    canvas, passing = Canvas(SIZE), np.array([[1, 0, 0], [0, 1, 0], [-0.01, 0, 1]])
+    canvas.paint(Layer(Surfaces((), "test", np.random.default_rng(0)).plain(1), passing, [50 * SQUARE + 60]))
+    assert not np.any([canvas.flow.any(), *(frame.any() for frame in canvas.frames)])
 
 
 @pytest.mark.parametrize("size", [(17, 33), (96, 64)])

@@ -6,23 +6,24 @@ import torch.nn.functional as F
 
 from tacitflow.ops.image.filters import shrink_to
 from tacitflow.ops.image.warp import reversed_flow
-from tacitflow.ops.matching.all_pairs import best_match, mutual_matches
+from tacitflow.ops.matching.all_pairs import best_matches, mutual_matches
 from tacitflow.ops.reference import reference_ops
 
 
 def test_a_cell_finds_its_match_anywhere_and_one_without_a_match_has_a_low_chance():
     torch.manual_seed(0)
     world = F.normalize(torch.randn(1, 64, 12, 20), dim=1)
-    flow, chance = best_match(mutual_matches(30 * world[..., 2:, :12], world[..., :10, 7:19], torch.tensor(0.3)))
+    matches = mutual_matches(30 * world[..., 2:, :12], world[..., :10, 7:19], torch.tensor(0.3))
+    ((flow, chance),) = best_matches(matches, 1)
     torch.testing.assert_close(flow[0, :, :8, 7:], torch.tensor([-7.0, 2]).view(2, 1, 1).expand(2, 8, 5))
     assert chance[..., :8, 7:].min() > -0.01
     assert chance[..., :7].median() < -1
 
 
-def test_of_equal_matches_the_nearest_is_taken():
-    stripes = torch.eye(3).repeat(1, 4)[None, :, None]
-    flow = best_match(mutual_matches(30 * stripes, stripes.roll(1, 3), torch.tensor(1.0)))[0]
-    torch.testing.assert_close(flow[0, 0, 0, 2:-2], torch.ones(8))
+def test_of_equal_matches_the_nearest_comes_first():
+    stripes = torch.eye(5).repeat(1, 5)[None, :, None]
+    peaks = best_matches(mutual_matches(30 * stripes, stripes.roll(1, 3), torch.tensor(1.0)), 2)
+    assert [peak.flow[0, 0, 0, 12].item() for peak in peaks] == pytest.approx([1, -4])
 
 
 def test_the_reversed_flow_is_that_of_the_heaviest_pixel_that_lands():

@@ -17,7 +17,7 @@ from tacitflow.ops.image.warp import lands_inside, splat_ones, warp
 from tacitflow.ops.layers.activations import saturate, squash
 from tacitflow.ops.layers.convolution import Pointwise, Residual
 from tacitflow.ops.layers.vectors import dot, soft_argmax, unit
-from tacitflow.ops.matching.all_pairs import best_match, mutual_matches
+from tacitflow.ops.matching.all_pairs import Peak, best_matches, mutual_matches
 from tacitflow.ops.matching.candidates import (
     Candidate,
     along_axes,
@@ -31,7 +31,7 @@ from tacitflow.ops.matching.clues import roughness
 from tacitflow.ops.matching.correlation import correlation
 from tacitflow.ops.matching.search import SHARPNESS
 
-DESCRIPTOR, CONTEXT, STATE, CLUES = 64, 64, 64, 9  # channels
+DESCRIPTOR, CONTEXT, STATE, CLUES = 64, 64, 64, 17  # channels
 RADIUS = 3  # cells, of the local search
 HANDED_OVER = 32  # channels of the state that goes with the flow
 
@@ -50,8 +50,8 @@ class Grid(NamedTuple):
     ours: Tensor  # unit descriptors
     theirs: Tensor
     context: Tensor
-    far: Tensor  # the flow to the best match anywhere
-    clues: Tensor  # about that match, and about standing still
+    peaks: list[Peak]  # the two best matches anywhere
+    clues: Tensor  # about standing still, and about those matches
 
 
 class CoarseStage(nn.Module):
@@ -67,12 +67,14 @@ class CoarseStage(nn.Module):
         descriptors = unit(self.describe(features.sixteenth), 0.1)[0]
         ours, theirs = leading(descriptors, count), swap(descriptors, count)
         matches = mutual_matches(self.log_sharpness.exp() * ours, theirs, self.log_falloff.exp())
-        far, chance = best_match(matches)
-        similar = [dot(ours, warp(theirs, far)), dot(ours, theirs)]
-        clues = torch.cat([chance.exp(), squash(chance) / 2, *similar, log_length(far), roughness(far)], dim=1)
-        context = self.context(torch.cat([leading(features.sixteenth, count), clues], dim=1))
+        peaks, clues = best_matches(matches, 2), [dot(ours, theirs)]
+        for flow, chance in peaks:
+            similar = dot(ours, warp(theirs, flow))
+            clues += [chance.exp(), squash(chance) / 2, similar, log_length(flow), roughness(flow)]
+        known = torch.cat(clues, dim=1)
+        context = self.context(torch.cat([leading(features.sixteenth, count), known], dim=1))
 
-        grid, flows, state = Grid(ours, theirs, context, far, clues), [far], torch.zeros_like(context)
+        grid, flows, state = Grid(ours, theirs, context, peaks, known), [peaks[0].flow], torch.zeros_like(context)
         for _ in range(passes):
             flow, state = self.update(grid, flows[0].detach(), state)
             flows.insert(0, flow)
@@ -81,32 +83,37 @@ class CoarseStage(nn.Module):
 
 
 class Update(nn.Module):
-    """One pass. A cell mixes its flow after a local search, its best match anywhere, and zero; then its neighbours'."""
+    """One pass. A cell mixes its flow after a local search, its two best matches, and zero; then its neighbours'.
+
+    The second match is for a small fast object, whose surroundings match best where they were.
+    """
 
     NEIGHBOURS = (Candidate(), *along_axes(1, 2, 5), *along_diagonals(1, 3), *carried_on(1, 3))
     # The step's gate, the mix's logits and a residual; then logits, the weight of the tests, trust and appearance.
-    HEAD = (1, 3, 2, len(NEIGHBOURS), 1, 1, 4)
+    HEAD = (1, 4, 2, len(NEIGHBOURS), 1, 1, 4)
 
     def __init__(self) -> None:
         super().__init__()
-        self.decoder = Decoder((2 * RADIUS + 1) ** 2 + CONTEXT + STATE + CLUES + 17, 96, (1, 2, 4, 1), sum(self.HEAD))
+        self.decoder = Decoder((2 * RADIUS + 1) ** 2 + CONTEXT + STATE + CLUES + 20, 96, (1, 2, 4, 1), sum(self.HEAD))
         with torch.no_grad():
             _, mix, _, logits, *_ = self.decoder.head.bias.split(self.HEAD)
             mix.fill_(-1)[0] = 0.3
             logits.fill_(-1)[0] = 1
 
     def forward(self, grid: Grid, flow: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        inside, gap = lands_inside(flow), grid.far - flow
+        inside = lands_inside(flow)
         costs = DESCRIPTOR * correlation(grid.ours, warp(grid.theirs, flow) * inside, RADIUS)
         step, peak = soft_argmax(costs.lerp(box_mean(costs, 3), 0.5), SHARPNESS)
         crowding = warp(splat_ones(flow), flow) - 1  # over 0 where a cell hides another, or is hidden
-        clues = [step, squash(peak), roughness(flow), squash(gap) / 2, log_length(gap), log_length(flow)]
-        clues = [*clues, inside, squash(crowding)]
+        clues = [step, squash(peak), roughness(flow), log_length(flow), inside, squash(crowding)]
+        for each in grid.peaks:
+            clues += [squash(each.flow - flow) / 2, log_length(each.flow - flow)]
         head, hidden = self.decoder([costs, grid.context, state, grid.clues, torch.cat(clues, dim=1)])
 
         gate, mix, residual, logits, tested, trust, look = head.split(self.HEAD, dim=1)
-        own, far, _ = (2 * mix).softmax(1).split(1, dim=1)
-        flow = own * (flow + 2 * gate.sigmoid() * step) + far * grid.far + residual / 2
+        own, best, second, _ = (2 * mix).softmax(1).split(1, dim=1)
+        flow = own * (flow + 2 * gate.sigmoid() * step) + residual / 2
+        flow = flow + best * grid.peaks[0].flow + second * grid.peaks[1].flow
         tests = match_along(grid.ours, grid.theirs, flow, self.NEIGHBOURS)
         flow = choose(flow, with_tests(logits, tested, tests, 2), trust, look, self.NEIGHBOURS)
         return flow, saturate(hidden[:, :STATE], 1.5)

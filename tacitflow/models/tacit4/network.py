@@ -102,7 +102,7 @@ class CoarseNetwork(nn.Module):
     def forward(self, first: Tensor, second: Tensor, both_ways: bool = False) -> Flows:
         half = shrink_to(_pyramid(first, second)[0][1], 8 * MOST_CELLS)
         start = self.coarse(self.encoder(half), (1 + both_ways) * len(first), PRESETS["default"].coarse)
-        flow = resize_flow(start.estimates[0], (first.shape[2], first.shape[3]))
+        flow = resize_flow(start.estimates[0].detach(), (first.shape[2], first.shape[3]))
         return _by_direction([flow, *start.estimates], len(first), [], start.matches)
 
 

@@ -1,12 +1,21 @@
 """Matching every cell of one frame with every cell of the other, as GMFlow does (Xu et al., CVPR 2022)."""
 
+from itertools import product
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from tacitflow.ops.constants import constant, made_once
 from tacitflow.ops.image.warp import full_precision, no_autocast, pixel_grid
 
-AROUND = (-1, 0, 1) * 3, (-1,) * 3 + (0,) * 3 + (1,) * 3  # x and y
+WINDOW = tuple(zip(*product(range(-2, 3), repeat=2), strict=True))  # x and y of the cells that belong to one match
+UNLIKELY = -60.0  # a log chance
+
+
+class Peak(NamedTuple):
+    flow: Tensor  # to a fraction of a cell
+    chance: Tensor  # the log of that of its window
 
 
 def mutual_matches(ours: Tensor, theirs: Tensor, falloff: Tensor) -> Tensor:
@@ -28,14 +37,18 @@ def _log_distances(height: int, width: int, dtype: torch.dtype, device: torch.de
 
 
 @torch.no_grad()
-def best_match(matches: Tensor) -> tuple[Tensor, Tensor]:
-    """The flow to each cell's likeliest match, to a fraction of a cell; and the log chance of the 3 x 3 cells there."""
-    height, width = matches.shape[1:3]
-    best, place = matches.max(3, keepdim=True)
-    right, down = constant(AROUND, place)
-    x, y = place % width + right, place // width + down
-    columns, rows = x.clamp(0, width - 1), y.clamp(0, height - 1)
-    near = (matches.gather(3, rows * width + columns) - best).exp() * ((x == columns) & (y == rows))
-    total = near.sum(3)[:, None]
-    ends = torch.stack([(near * x).sum(3), (near * y).sum(3)], dim=1) / total
-    return ends - pixel_grid(ends), best[:, None, ..., 0] + total.log()
+def best_matches(matches: Tensor, count: int) -> list[Peak]:
+    """Each cell's likeliest matches. None of them lies in the window around an earlier one."""
+    (height, width), peaks = matches.shape[1:3], []
+    right, down = constant(WINDOW, matches, torch.long)
+    for _ in range(count):
+        best, place = matches.max(3, keepdim=True)
+        x, y = place % width + right, place // width + down
+        columns, rows = x.clamp(0, width - 1), y.clamp(0, height - 1)
+        window = rows * width + columns
+        near = (matches.gather(3, window) - best).exp() * ((x == columns) & (y == rows))
+        total = near.sum(3)[:, None]
+        ends = torch.stack([(near * x).sum(3), (near * y).sum(3)], dim=1) / total
+        peaks.append(Peak(ends - pixel_grid(ends), best[:, None, ..., 0] + total.log()))
+        matches = matches.scatter(3, window, UNLIKELY) if len(peaks) < count else matches
+    return peaks

@@ -22,18 +22,27 @@ def bodies(size: np.ndarray, surfaces: Surfaces, rng: np.random.Generator) -> Ca
         camera = random_homography(size / 2, pace, _strength(pace, size.max() / 2, rng), size.max(), rng)
         depth = bend(size, 0.3 * pace, rng) if rng.random() < 0.6 else None
         canvas.paint(Layer(surfaces.any(faint=0.3), camera, bend=depth, defocus=_defocus(rng)))
-    for radius in sorted((size.min() * log_uniform(rng, 0.08, 0.7) for _ in range(rng.integers(7))), reverse=True):
+    for radius in sorted((size.min() * log_uniform(rng, 0.08, 0.9) for _ in range(rng.integers(7))), reverse=True):
         _body(canvas, radius, speed, camera, surfaces, rng)
-    small_objects(canvas, camera, speed, surfaces, rng)
+    small_objects(canvas, rng.integers(7) * (rng.random() < 0.5), camera, speed, surfaces, rng)
+    return canvas
+
+
+def swarm(size: np.ndarray, surfaces: Surfaces, rng: np.random.Generator) -> Canvas:
+    """Many small objects before a slow background. A single one is too small a part of a pair to teach much."""
+    canvas, pace = Canvas(size, shutter=0.2 * rng.random() ** 4), log_uniform(rng, 0.5, 20) * (rng.random() < 0.5)
+    camera = random_homography(size / 2, pace, _strength(pace, size.max() / 2, rng), size.max(), rng)
+    canvas.paint(Layer(surfaces.any(), camera))
+    small_objects(canvas, int(size.prod() / log_uniform(rng, 5000, 20000)) + 1, camera, 20, surfaces, rng)
     return canvas
 
 
 def small_objects(
-    canvas: Canvas, camera: np.ndarray, speed: float, surfaces: Surfaces, rng: np.random.Generator
+    canvas: Canvas, count: int, camera: np.ndarray, speed: float, surfaces: Surfaces, rng: np.random.Generator
 ) -> None:
-    """Half of the scenes have none. Most move by more than their own size."""
-    for _ in range(rng.integers(1, 7) * (rng.random() < 0.5)):
-        middle, radius = rng.uniform(0.05, 0.95, 2) * canvas.size, log_uniform(rng, 6, 40)
+    """Most move by more than their own size."""
+    for _ in range(count):
+        middle, radius = rng.uniform(0.05, 0.95, 2) * canvas.size, log_uniform(rng, 7, 45)
         step = heading(rng) * (radius * rng.uniform(1, 6) if rng.random() < 0.7 else speed * rng.random())
         spin = placement(middle, middle + step, angle=rng.normal(0, 0.3) * rng.random() ** 3)
         outline = placed(solid(rng), middle, (radius, radius * rng.uniform(0.6, 1)), rng.uniform(0, 7))

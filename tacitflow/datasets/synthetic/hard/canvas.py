@@ -13,6 +13,7 @@ import numpy as np
 
 SUBPIXEL_BITS = 4  # of a polygon's corners
 MOST_BLUR = 48  # px
+NEAREST = 0.15  # of its depth in frame 1; a layer that comes nearer, or passes the camera, is left out
 
 
 class Surface(NamedTuple):
@@ -55,6 +56,8 @@ class Canvas:
         return cv2.remap(self._owners[1], ends, None, cv2.INTER_NEAREST) == self._owners[0]
 
     def paint(self, layer: Layer) -> None:
+        if any((polygon @ layer.motion[2, :2] + layer.motion[2, 2]).min() < NEAREST for polygon in layer.outline):
+            return
         self._painted += 1
         middle = np.concatenate(layer.outline).mean(0) if layer.outline else self.size / 2
         middle = middle.clip(0, self.size)

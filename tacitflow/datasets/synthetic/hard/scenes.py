@@ -6,16 +6,15 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from pydantic import PositiveInt
 
 from tacitflow import storage
 from tacitflow.config.registry import DATASETS
-from tacitflow.config.schema import DataConfig
+from tacitflow.config.schema import DataConfig, Factor
 from tacitflow.config.section import Shape
 from tacitflow.datasets.pairs import Truth
 from tacitflow.datasets.sets import Data, PairSet
 from tacitflow.datasets.synthetic.hard import lab
-from tacitflow.datasets.synthetic.hard.bodies import bodies
+from tacitflow.datasets.synthetic.hard.bodies import bodies, swarm
 from tacitflow.datasets.synthetic.hard.recording import recorded, weathered
 from tacitflow.datasets.synthetic.hard.surfaces import Surfaces
 from tacitflow.datasets.synthetic.hard.travel import travel
@@ -23,7 +22,7 @@ from tacitflow.formats.frames import FRAME_SUFFIXES
 from tacitflow.utils.errors import InputError
 from tacitflow.utils.randomness import keyed_rng
 
-KINDS = {bodies: 0.53, travel: 0.27, lab.fluid: 0.09, lab.tracers: 0.03, lab.cells: 0.045, lab.mesh: 0.035}
+KINDS = {bodies: 0.45, travel: 0.25, swarm: 0.12, lab.fluid: 0.09, lab.tracers: 0.035, lab.cells: 0.035, lab.mesh: 0.02}
 OUTDOORS = (bodies, travel)  # these may have shadows, fog, glare and flashing lights
 TRAIN_COUNT = 10_000_000
 
@@ -31,7 +30,7 @@ TRAIN_COUNT = 10_000_000
 class HardScenesConfig(DataConfig):
     size: Shape = (320, 512)
     photographs: str | None = None  # a folder
-    val_count: PositiveInt = 200
+    val_count: Factor = 200
 
     def absolute_paths(self) -> dict[str, Any]:
         return {"photographs": storage.absolute(self.photographs)} if self.photographs else {}
