@@ -64,4 +64,4 @@ def test_weights_fitted_to_videos_and_a_stack_find_their_motion(command, tmp_pat
     flow = tifffile.imread(command("predict", "cells.tif", "-m", folder, "-o", "flow.tif").folder)
     assert np.median(flow[:, :2], axis=(2, 3)) == pytest.approx(np.tile([2, 1], (3, 1)), abs=0.1)
     (drawn,) = clips_of(command("predict", video, "-m", folder, "-o", "flow.mp4").folder)
-    assert np.abs(all_frames(drawn)[:, :, :80].astype(int) - FRAMES[:3]).mean() < 12
+    assert np.abs(all_frames(drawn)[:, :64, :80].astype(int) - FRAMES[:3]).mean() < 12
