@@ -4,25 +4,43 @@ import torch
 from torch import Tensor, nn
 
 from tacitflow.models.network import AdjustableNetwork, Flows
+from tacitflow.ops.distances.census import census_distance
 from tacitflow.ops.image.filters import halve
 from tacitflow.ops.image.standardize import standardize
+from tacitflow.ops.image.warp import lands_inside, warp
 from tacitflow.ops.matching.global_search import find_alignment
-from tacitflow.ops.reference import known_to_be_empty
+
+CONTRAST = 0.2  # the frames' deviation, for the census transform
+TIE = 1.1  # of two misfits; a tie goes to the aligned flow, which is better for the pixels that leave the frame
 
 
 class Aligning(AdjustableNetwork):
-    """Around a network that asks for it. It gives the answers alone, without the earlier estimates."""
+    """Around a network that asks for it. The flow of the aligned pair is taken unless the plain one fits better."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, first: Tensor, second: Tensor, both_ways: bool = False, uncertainty: bool = True) -> Flows:
+        plain = self.network(first, second, both_ways=both_ways, uncertainty=uncertainty)
         alignment = find_alignment(standardize(halve(halve(first)), halve(halve(second)))[0], 4)
-        if known_to_be_empty(alignment.used):
-            return self.network(first, second, both_ways=both_ways, uncertainty=uncertainty)
-        aligned = alignment.applied(torch.cat([first, second])).chunk(2)
-        found = self.network(*aligned, both_ways=both_ways, uncertainty=uncertainty)
+        if not alignment.used.any():
+            return plain
+        turned = alignment.applied(torch.cat([first, second])).chunk(2)
+        found = self.network(*turned, both_ways=both_ways, uncertainty=uncertainty)
         flows, scales = alignment.undone(torch.cat([*found.forward[:1], *found.backward[:1]]), found.uncertainty)
         forward, *backward = flows.split(len(first))
-        return Flows([forward], backward, scales)
+        taken = _fits_as_well(first, second, forward, plain.forward[0])
+        ways = zip(([forward], backward, scales), plain[:3], strict=True)
+        return Flows(*([torch.where(taken, ours[0], theirs[0])] if ours else () for ours, theirs in ways))
+
+
+def _fits_as_well(first: Tensor, second: Tensor, flow: Tensor, other: Tensor) -> Tensor:
+    """N x 1 x 1 x 1. The search can take one large object for the whole frame, and then the background fits worse."""
+    first, second = (CONTRAST * standardize(halve(first), halve(second))[0]).chunk(2)
+    flow, other = halve(flow) / 2, halve(other) / 2
+    ours, theirs = (
+        (census_distance(first, warp(second, each)) * lands_inside(flow)).sum((2, 3), keepdim=True)
+        for each in (flow, other)
+    )
+    return ours <= TIE * theirs

@@ -11,7 +11,10 @@ from tacitflow.losses.known_motion import estimates_term, matches_term
 from tacitflow.models.tacit4 import network as tacit4
 from tacitflow.models.weights import read_weights
 from tacitflow.ops.image import strips
+from tacitflow.ops.image.filters import halve
+from tacitflow.ops.matching.global_search import find_alignment
 from tacitflow.ops.reference import reference_ops
+from tests.clips import panning
 from tests.support import REPO, scene_tensors
 
 
@@ -63,3 +66,13 @@ def test_frame_2_is_turned_back_by_the_estimator_and_not_by_the_module(network, 
     with torch.no_grad():
         flow = estimate.module(*(torch.from_numpy(each).permute(2, 0, 1)[None] for each in (first, second)))
     assert np.linalg.norm(flow[0].permute(1, 2, 0).numpy() - truth, axis=-1).mean() > 1
+
+
+def test_a_large_fast_object_is_not_taken_for_the_whole_frame(network):
+    frames = 96 + np.stack([panning(1, (192, 192), seed=1)[0] // 4] * 2)
+    for frame, left in zip(frames, (4, 66), strict=True):
+        frame[26:166, left : left + 110] = panning(1, (140, 110), seed=2)[0]
+    assert find_alignment(halve(halve(torch.from_numpy(frames).permute(0, 3, 1, 2) / 255)), 4).used
+    flow = FlowEstimator(network, torch.device("cpu"))(*frames)
+    assert np.median(np.abs(flow[:16])) < 0.5
+    np.testing.assert_allclose(flow[96, 60], (62, 0), atol=0.5)

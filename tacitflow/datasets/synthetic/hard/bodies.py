@@ -24,7 +24,7 @@ def bodies(size: np.ndarray, surfaces: Surfaces, rng: np.random.Generator) -> Ca
         canvas.paint(Layer(surfaces.any(faint=0.3), camera, bend=depth, defocus=_defocus(rng)))
     for radius in sorted((size.min() * log_uniform(rng, 0.08, 0.9) for _ in range(rng.integers(7))), reverse=True):
         _body(canvas, radius, speed, camera, surfaces, rng)
-    small_objects(canvas, rng.integers(7) * (rng.random() < 0.5), camera, speed, surfaces, rng)
+    small_objects(canvas, int(rng.integers(7)) * (rng.random() < 0.5), camera, speed, surfaces, rng)
     return canvas
 
 

@@ -65,7 +65,7 @@ def mesh(size: np.ndarray, surfaces: Surfaces, rng: np.random.Generator) -> Canv
     pace = period * rng.uniform(0, 0.25)
     motion = random_homography(size / 2, pace, 0.5 * period / size.max() * rng.random() ** 2, size.max(), rng)
     canvas.paint(Layer(surfaces.mesh(period), motion))
-    small_objects(canvas, rng.integers(7) * (rng.random() < 0.5), motion, pace, surfaces, rng)
+    small_objects(canvas, int(rng.integers(7)) * (rng.random() < 0.5), motion, pace, surfaces, rng)
     return canvas
 
 
