@@ -44,9 +44,10 @@ def test_a_shipped_network_compiles_as_one_graph(name, monkeypatch):
     torch.compiler.reset()
     torch.manual_seed(0)
     model, pair, segments = get_model(config), torch.rand(2, 1, 3, 128, 128), torch.randint(3, (1, 2, 128, 128))
+    model, pair = model.double(), pair.double()  # an untrained network magnifies the rounding of fp32
     parts = {part for part in model.children() if list(part.parameters()) and not isinstance(part, torch.nn.ModuleList)}
     hooks = [part.register_forward_hook(lambda part, *_: called.add(part)) for part in parts]
-    with tracing():  # the compiler gets the plain forms too, and an untrained network magnifies the kernels' rounding
+    with tracing():  # the compiler gets the plain forms too
         expected = run_network(model, config.needs_segments, pair, segments, both_ways=True)
     assert called == parts
     for hook in hooks:
