@@ -11,7 +11,7 @@ from tacitflow.ops.image.warp import lands_inside, warp
 from tacitflow.ops.matching.global_search import find_alignment
 
 CONTRAST = 0.2  # the frames' deviation, for the census transform
-TIE = 1.1  # of two misfits; a tie goes to the aligned flow, which is better for the pixels that leave the frame
+TIE = 0.01  # in the mean census distance; it goes to the aligned flow, which is better for pixels that leave the frame
 
 
 class Aligning(AdjustableNetwork):
@@ -39,8 +39,5 @@ def _fits_as_well(first: Tensor, second: Tensor, flow: Tensor, other: Tensor) ->
     """N x 1 x 1 x 1. The search can take one large object for the whole frame, and then the background fits worse."""
     first, second = (CONTRAST * standardize(halve(first), halve(second))[0]).chunk(2)
     flow, other = halve(flow) / 2, halve(other) / 2
-    ours, theirs = (
-        (census_distance(first, warp(second, each)) * lands_inside(flow)).sum((2, 3), keepdim=True)
-        for each in (flow, other)
-    )
-    return ours <= TIE * theirs
+    ours, theirs = (census_distance(first, warp(second, each)) for each in (flow, other))
+    return ((ours - theirs - TIE) * lands_inside(flow)).sum((2, 3), keepdim=True) <= 0

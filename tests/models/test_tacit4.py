@@ -68,6 +68,10 @@ def test_frame_2_is_turned_back_by_the_estimator_and_not_by_the_module(network, 
     assert np.linalg.norm(flow[0].permute(1, 2, 0).numpy() - truth, axis=-1).mean() > 1
 
 
+def test_where_the_network_finds_a_large_shift_itself_the_pixels_that_leave_still_follow_it(network):
+    assert errors(FlowEstimator(network, torch.device("cpu")), [moved_frame(1, shift=300)]) < 0.2
+
+
 def test_a_large_fast_object_is_not_taken_for_the_whole_frame(network):
     frames = 96 + np.stack([panning(1, (192, 192), seed=1)[0] // 4] * 2)
     for frame, left in zip(frames, (4, 66), strict=True):
