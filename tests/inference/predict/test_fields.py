@@ -126,8 +126,8 @@ def test_pictures_show_the_fields_and_their_legends(command, clip):
 
     (video, vorticity, arrows), (other_video, turned, _) = pictures("px/"), pictures("mm/", *SCALES, "--y-up")
     assert video.shape == (64 + 24, 3 * 96, 3)
-    assert vorticity[25, 50, 2] > 150 > vorticity[25, 50, 0]  # red
-    assert turned[25, 50, 0] > 150 > turned[25, 50, 2]
+    assert vorticity[10, 50, 2] > 150 > vorticity[10, 50, 0]  # red
+    assert turned[10, 50, 0] > 150 > turned[10, 50, 2]
     changed = np.abs(video - other_video.astype(int))[:, 96:192].max(axis=-1) > 100  # the words beside the wheel
     assert changed[64:].any()
     assert not changed[:64].any()
