@@ -48,7 +48,7 @@ STEPS = {  # a config, and the place of its phase
     "tacit": ("tacit", 0),
     "fit": ("fit", 0),
 }
-FIT_KEYS = {"data.footage": ["unused"], "model.smoother": True, "model.all_sweeps": True}  # the command sets these
+FIT_KEYS = {"data.footage": ["unused"]}  # the command sets this
 KITTI_SIZE = (375, 1242)
 LOADED_BATCHES = 10
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tacitflow import storage
-from tacitflow.models.tacit4.network import Tacit4, Tacit4Config
+from tacitflow.models.tacit.network import Tacit, TacitConfig
 from tacitflow.models.weights import Weights, read_weights
 
 EARLIER_NAMES = {
@@ -26,8 +26,8 @@ LEAP_CLUES, LEAP_LOGIT = slice(111, 115), 1  # among a matcher's inputs, and its
 
 def joined(coarse: dict[str, Tensor], earlier: dict[str, Tensor]) -> Weights:
     """The matchers' new inputs start with weights of zero, so at first they do what builtin-3's matcher does."""
-    config = Tacit4Config(type="tacit4")
-    tensors = {name: torch.zeros_like(each) for name, each in Tacit4(config).state_dict().items()}
+    config = TacitConfig(type="tacit")
+    tensors = {name: torch.zeros_like(each) for name, each in Tacit(config).state_dict().items()}
     for name, tensor in tensors.items():
         part = next((each for each in EARLIER_NAMES if name.startswith(each)), None)
         given = earlier.get(name.replace(part, EARLIER_NAMES[part], 1)) if part else coarse[name]

@@ -14,7 +14,7 @@ from tacitflow.config.schema import STAGE_KEY
 from tacitflow.config.stages import plan_phases
 from tacitflow.footage.search.keywords import Reading
 from tacitflow.methods.selection import StageMethods
-from tacitflow.models.tacit import TacitConfig
+from tacitflow.models.earlier.network import EarlierConfig
 from tacitflow.models.weights import BUILT_IN, Weights, read_weights
 from tacitflow.trainer.jobs.request import Request, lasting_name
 from tacitflow.trainer.launch.start import launch
@@ -75,7 +75,7 @@ def _recipe(fit: Fit, request: Request, weights: Weights | None) -> str:
         log.warning("--segments implies --photometric, as no other recipe uses them.")
     if fit.photometric or request.segments:
         return PHOTOMETRIC
-    if not isinstance(weights.config, TacitConfig):
+    if not isinstance(weights.config, EarlierConfig):
         return DISTILLING_LARGE
     return DISTILLING_FINE if weights.config.fine_refiner else DISTILLING
 
@@ -122,7 +122,7 @@ def _flag_layers(fit: Fit) -> list[Layer]:
 def _model_layer(model: str, weights: Weights, recipe: str) -> Layer:
     """The architecture is the one that the weights name."""
     settings: dict[str, Any] = {"model": weights.config.model_dump(mode="json"), "train.pretrained_model": model}
-    if weights.config.type == "tacit":
+    if weights.config.type == "earlier_tacit":
         settings["model"] |= {
             "smoother": True,
             "all_sweeps": True,

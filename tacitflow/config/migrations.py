@@ -20,6 +20,8 @@ def migrated_keys(values: dict[str, Any], source: str) -> dict[str, Any]:
     values = translate(values, source, _FLAT_KEYS)
     if isinstance(model := values.get("model"), dict) and model.get("type", "tacit") == "tacit":
         move(values, "model.rival", "model.second_hypothesis", source)
+        if "type" in model and model.keys() & {"generation", "size"}:  # today's `tacit` has neither key
+            model["type"] = "earlier_tacit"
     return values
 
 

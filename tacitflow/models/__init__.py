@@ -1,3 +1,3 @@
 """Flow networks, and their weights files."""
 
-from tacitflow.models import generations, pwclite, raft, tacit4, u2flow  # noqa: F401 (they register themselves)
+from tacitflow.models import earlier, pwclite, raft, tacit, u2flow  # noqa: F401 (they register themselves)

@@ -24,7 +24,7 @@ from tacitflow.utils.errors import InputError
 BEST = "best.safetensors"
 LAST = "last.safetensors"
 PREFIX = "model."
-SHIPPED = ("builtin-2", "builtin-3")  # the weights that come with the package, by generation
+SHIPPED = ("builtin-2", "builtin-3", "builtin-4")  # the weights that come with the package, by generation
 BUILT_IN = "builtin"  # stands for the last of them
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # DataParallel and torch.compile add these, at any depth
 

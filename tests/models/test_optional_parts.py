@@ -54,7 +54,7 @@ def test_an_added_fusion_learns(command):
 @pytest.mark.slow
 def test_a_fork_can_add_a_part_and_drop_it(tiny, command):
     short = options(
-        "model.type=tacit", "model.generation=2", "train.epoch_size=1", "train.batch_size=1", "train.ema=0.9"
+        "model.type=earlier_tacit", "model.generation=2", "train.epoch_size=1", "train.batch_size=1", "train.ema=0.9"
     )
     folder = command("--resume", tiny(*short).folder, *options("model.smoother=true", "train.epoch_num=6")).folder
     assert read_weights(str(folder / "last.safetensors")).tensors["smoother.gains"].all()

@@ -1,176 +1,94 @@
-import cv2
+"""The network of the fourth built-in model is a plain function of two frames."""
+
 import numpy as np
+import onnx
 import pytest
 import torch
+from hard_cases import moved_frame
+from scoring import errors
 
-import tacitflow
-from tacitflow.inference.estimator import both_ways
-from tacitflow.models.network import PRESETS, get_model
-from tacitflow.models.tacit import TacitConfig
+from tacitflow.inference.estimator import FlowEstimator
+from tacitflow.inference.export import to_onnx
+from tacitflow.losses.known_motion import choices_term, estimates_term, matches_term
+from tacitflow.models.tacit import network as tacit
+from tacitflow.models.weights import read_weights
+from tacitflow.ops.image import strips
+from tacitflow.ops.image.filters import halve
+from tacitflow.ops.matching.global_search import find_alignment
 from tacitflow.ops.reference import reference_ops
-from tacitflow.utils.errors import InputError
-from tests.clips import panning, write_frames
-from tests.released.test_formats import TACIT
-from tests.support import PLUGIN, options, scene_tensors, validation_lines
-
-
-@pytest.fixture(scope="module")
-def builtin():
-    return tacitflow.load(device="cpu")
-
-
-def shifted(frame, by):
-    return cv2.warpAffine(
-        frame,
-        np.array([[1, 0, by[0]], [0, 1, by[1]]], float),
-        frame.shape[1::-1],
-        flags=cv2.INTER_LANCZOS4,
-        borderMode=cv2.BORDER_REFLECT,
-    )
-
-
-@pytest.mark.parametrize("size", [(480, 640), (120, 120), (375, 1242), (1080, 1920), (17, 33), (1, 1), (3, 200)])
-def test_any_frame_size_gives_finite_flow_of_that_size(builtin, size):
-    flow = builtin(*np.random.default_rng(0).integers(0, 256, (2, *size), np.uint8))
-    assert (flow.shape, flow.dtype) == ((*size, 2), np.float32)
-    assert np.isfinite(flow).all()
-
-
-@pytest.mark.parametrize("by", [(0, 0), (3, 2), (0.25, -0.5), (-1.3, 0.7)])
-@pytest.mark.parametrize("size", [(17, 33), (120, 120), (251, 333)])
-def test_a_real_frame_shifted_by_a_known_amount(builtin, real_data, size, by):
-    frame = cv2.imread(str(min(real_data.glob("kitti_raw/*/*/image_02/data/*.png"))), cv2.IMREAD_COLOR_RGB)
-    window = np.s_[100 : 100 + size[0], 300 : 300 + size[1]]
-    flow = builtin(frame[window], shifted(frame, by)[window])
-    assert np.median(np.linalg.norm(flow - by, axis=-1)) < 0.1
-
-
-def test_large_motion_is_followed(builtin):
-    flow = builtin(*panning(2, (192, 256), (41, -23)))
-    assert np.median(np.linalg.norm(flow - (41, -23), axis=-1)) < 0.1
-
-
-def test_specks_are_followed_to_a_part_of_a_pixel(builtin):
-    first, second, truth, visible = scene_tensors(specks=1.0, max_objects=0)
-    assert torch.equal(first[:, 0], first[:, 2])
-    assert (builtin.module(first, second) - truth).norm(dim=1, keepdim=True)[visible.bool()].mean() < 0.1
-
-
-def test_blank_frames_do_not_move(builtin):
-    blank = np.full((64, 64), 200, np.uint8)
-    assert np.abs(builtin(blank, blank)).max() < 0.5
-
-
-def test_backward_flow_is_the_flow_of_the_swapped_pair(builtin):
-    first, second = panning(2).astype(np.float32) / 255
-    forward, backward = both_ways(builtin, first, second)
-    np.testing.assert_allclose(forward, builtin(first, second), atol=1e-3)
-    np.testing.assert_allclose(backward, builtin(second, first), atol=1e-3)
-
-
-def test_the_module_takes_batches_and_passes_gradients_to_the_frames(builtin):
-    pairs = [panning(2, step=step, seed=seed) for seed, step in enumerate([(2, 1), (-1, 3)])]
-    first, second = (torch.tensor(np.stack(pairs)).permute(1, 0, 4, 2, 3) / 255).requires_grad_().unbind()
-    flows = builtin.module(first, second)
-    for flow, pair in zip(flows, pairs, strict=True):
-        np.testing.assert_allclose(flow.detach().permute(1, 2, 0), builtin(*pair), atol=1e-3)
-    for gradient in torch.autograd.grad(flows.mean(), (first, second)):
-        assert 0 < gradient.norm() < torch.inf
-    assert builtin.module(first[:, :1], second[:, :1]).shape == flows.shape
-
-
-@pytest.mark.usefixtures("early_restart")
-def test_half_precision_stays_close_on_wide_frames(builtin):
-    first, second = torch.tensor(panning(2, (48, 1242))).permute(0, 3, 1, 2)[:, None] / 255
-    with torch.no_grad():
-        exact = builtin.module(first, second)
-        with torch.autocast("cpu", torch.bfloat16):
-            rough = builtin.module(first, second)
-    assert rough.dtype == torch.float32
-    assert (rough - exact)[..., 1000:].norm(dim=1).mean() < 0.05
+from tests.clips import panning
+from tests.support import scene_tensors
 
 
 @pytest.fixture
-def early_restart(monkeypatch):
-    """So that small frames reach the fusion."""
-    monkeypatch.setattr("tacitflow.models.tacit.network.RESTART_GRID", 2)
+def network():
+    return read_weights("builtin").build().eval()
 
 
-@pytest.mark.usefixtures("early_restart")
-@pytest.mark.parametrize("weights", [None, TACIT])
-def test_the_fast_path_agrees_with_the_plain_one(weights):
-    model = tacitflow.load(weights, device="cpu").module.network.double()
-    first, second = (frame.double() for frame in scene_tensors(size=(48, 64))[:2])
+@pytest.mark.parametrize("size", [(17, 33), (101, 131)])
+@torch.no_grad()
+def test_any_size_gives_flow_of_that_size_and_each_way_is_as_it_is_alone(network, size):
+    first, second = scene_tensors(size=size, max_shift=3)[:2]
+    flows = network(first, second, both_ways=True)
+    assert flows.forward[0].shape[2:] == flows.uncertainty[0].shape[2:] == size
+    torch.testing.assert_close(flows.forward[0], network(first, second).forward[0], atol=1e-3, rtol=0)
+    torch.testing.assert_close(flows.backward[0], network(second, first).forward[0], atol=1e-3, rtol=0)
 
-    def flows_and_gradients(plain):
+
+def test_the_kernels_agree_with_the_reference_and_every_weight_learns(network):
+    first, second, truth, visible = scene_tensors(size=(80, 96), max_shift=10)
+    results = []
+    for plain in (False, True):
         with reference_ops(plain):
-            flows = model(first, second, both_ways=True)
-            total = sum(flow.square().mean() for flow in (*flows.forward, *flows.backward, *flows.uncertainty))
-            return flows.forward[0], torch.autograd.grad(total, list(model.parameters()))
-
-    torch.testing.assert_close(flows_and_gradients(False), flows_and_gradients(True), rtol=1e-4, atol=1e-5)
-
-
-@pytest.mark.usefixtures("early_restart")
-def test_the_c_kernels_give_the_plain_flow(builtin):
-    first, second = scene_tensors(size=(75, 110))[:2]
-    with reference_ops():
-        plain = builtin.module(first, second)
-    assert (builtin.module(first, second) - plain).norm(dim=1).mean() < 1e-3
+            flows = network.train()(first, second)
+            loss = estimates_term(flows.forward, truth, torch.ones_like(visible)) + flows.uncertainty[0].mean()
+            loss = loss + matches_term(flows.matches[0], truth, visible) + choices_term(flows.choices, truth, visible)
+            results.append([flows.forward[0], *torch.autograd.grad(loss, [*network.parameters()])])
+    for fast, plain in zip(*results, strict=True):
+        assert 0 < plain.norm() > 50 * (fast - plain).norm()
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-@pytest.mark.parametrize("size", [(17, 33), (75, 90), (131, 197)])
-def test_every_preset_follows_motion_both_ways(preset, size):
-    frames = panning(2, size, (2.5, -1)).astype(np.float32) / 255
-    forward, backward = both_ways(tacitflow.load(preset=preset), *frames)
-    for flow in (forward, -backward):
-        assert np.median(np.linalg.norm(flow - (2.5, -1), axis=-1)) < 0.15
-
-
-def test_slower_presets_make_less_error():
-    scenes = [scene_tensors(number, size=(128, 160), max_shift=12) for number in range(4)]
-    first, second, truth, _ = map(torch.cat, zip(*scenes, strict=True))
-    with torch.no_grad():
-        flows = [tacitflow.load(preset=name, device="cpu").module(first, second) for name in PRESETS]
-    fast, default, best = ((flow - truth).norm(dim=1).mean() for flow in flows)
-    assert best < default < fast
-
-
-@pytest.mark.parametrize("all_sweeps", [False, True])
-def test_with_all_sweeps_training_refines_as_the_default_preset_does(all_sweeps):
-    model = get_model(TacitConfig(type="tacit", generation=2, all_sweeps=all_sweeps, test_passes=2))
-    model.preset = model.preset._replace(passes=(1,), last=1)
-    pair = scene_tensors(size=(48, 64))[:2]
-    trained, used = (model.train(mode)(*pair).forward[0] for mode in (True, False))
-    assert torch.allclose(trained, used, atol=1e-4) == all_sweeps
-
-
-def test_the_flag_picks_the_preset(command, tmp_path):
-    frames = panning(2, (100, 120))
-    path = command("predict", write_frames(tmp_path / "in", frames), "-o", "flow.npy", "--preset", "fast").folder
-    np.testing.assert_allclose(np.load(path), tacitflow.load(preset="fast")(*frames), atol=1e-4)
-    assert np.abs(np.load(path) - tacitflow.load()(*frames)).max() > 0.01
-
-
-def test_a_preset_that_cannot_be_had_is_explained(command, tiny):
-    with pytest.raises(InputError, match="did you mean 'fast'"):
-        tacitflow.load(preset="faster")
-    assert "for tacit models" in command("export", "-m", tiny().folder, "--preset", "fast", *PLUGIN).refusal()
-
-
-@pytest.mark.usefixtures("early_restart")
-@pytest.mark.parametrize("generation", [1, 2])
-@pytest.mark.parametrize("size", ["small", "medium", "large"])
-def test_no_tensor_is_made_on_a_default_device(size, generation):
-    model = get_model(TacitConfig(type="tacit", size=size, generation=generation, second_hypothesis=True))
-    first, second = scene_tensors(size=(32, 48))[:2]
-    with torch.device("meta"):
-        assert model(first, second, both_ways=True).backward[0].isfinite().all()
+@torch.no_grad()
+def test_a_large_frame_has_a_bounded_grid_and_strips_give_the_flow_of_the_whole(network, monkeypatch):
+    first, second, truth, _ = scene_tensors(size=(301, 133), max_shift=20, max_objects=0)
+    monkeypatch.setattr(tacit, "MOST_CELLS", 14)
+    whole = network(first, second)
+    assert whole.matches[0].shape[1:3] == (10, 5)
+    assert (whole.forward[0] - truth).norm(dim=1).median() < 0.1
+    for name, value in {"LARGE": 0, "STRIP": 0, "FEWEST_MARGINS": 1}.items():
+        monkeypatch.setattr(strips, name, value)
+    torch.testing.assert_close(network(first, second), whole, rtol=0, atol=1e-3)
 
 
 @pytest.mark.slow
-def test_it_learns_from_random_weights_without_labels(command):
-    settings = options("train.epoch_num=1", "train.epoch_size=30", "train.batch_size=2", "methods.collage.size=[64,64]")
-    before, after = validation_lines(command("-c", "demo", *settings).folder).values()
-    assert after["val/scenes/epe"] < 0.7 * before["val/scenes/epe"]
+def test_torchs_exporter_writes_one_graph_for_any_size_without_branches(network):
+    network.preset = tacit.Preset(1, (0, 1), 3, (3,))  # a pass takes long to trace, and further ones are the same
+    content, size, difference = to_onnx(FlowEstimator(network, torch.device("cpu")).module, {})
+    assert size is None
+    assert difference < 1e-3
+    assert not {node.op_type for node in onnx.load_from_string(content).graph.node} & {"If", "Loop"}
+
+
+@pytest.mark.parametrize("motion", [{"shift": 235, "side": 320}, {"degrees": -130, "shift": 20, "side": 256}])
+def test_frame_2_is_turned_back_by_the_estimator_and_not_by_the_module(network, motion):
+    estimate, (first, second, truth) = FlowEstimator(network, torch.device("cpu")), moved_frame(3, **motion)
+    assert errors(estimate, [(first, second, truth)]) < 0.2
+    assert np.linalg.norm(estimate(second, first, backward=True).backward - truth, axis=-1).mean() < 0.5
+    with torch.no_grad():
+        flow = estimate.module(*(torch.from_numpy(each).permute(2, 0, 1)[None] for each in (first, second)))
+    assert np.linalg.norm(flow[0].permute(1, 2, 0).numpy() - truth, axis=-1).mean() > 1
+
+
+@pytest.mark.parametrize("most", [1, pytest.param(0.2, marks=pytest.mark.xfail(strict=True, reason="it is 0.31 px"))])
+def test_where_the_network_finds_a_large_shift_itself_the_pixels_that_leave_still_follow_it(network, most):
+    assert errors(FlowEstimator(network, torch.device("cpu")), [moved_frame(1, shift=300)]) < most
+
+
+def test_a_large_fast_object_is_not_taken_for_the_whole_frame(network):
+    frames = 96 + np.stack([panning(1, (192, 192), seed=1)[0] // 4] * 2)
+    for frame, left in zip(frames, (4, 66), strict=True):
+        frame[26:166, left : left + 110] = panning(1, (140, 110), seed=2)[0]
+    assert find_alignment(halve(halve(torch.from_numpy(frames).permute(0, 3, 1, 2) / 255)), 4).used
+    flow = FlowEstimator(network, torch.device("cpu"))(*frames)
+    assert np.median(np.abs(flow[:16])) < 0.5
+    np.testing.assert_allclose(flow[96, 60], (62, 0), atol=0.5)

@@ -1,1 +1,3 @@
-"""Networks of earlier releases, kept so that their weights still open."""
+"""The networks of earlier releases. They are frozen: released weights depend on every number in this folder."""
+
+from tacitflow.models.earlier import generations  # noqa: F401 (it registers itself)

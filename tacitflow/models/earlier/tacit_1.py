@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tacitflow.models.earlier.network import EarlierConfig, EarlierTacit, Parts
+from tacitflow.models.earlier.parts import FEATURES, Level
+from tacitflow.models.earlier.presets import PRESETS, Preset
 from tacitflow.models.smoother import Smoother
-from tacitflow.models.tacit.network import Parts, Tacit, TacitConfig
-from tacitflow.models.tacit.parts import FEATURES, Level
-from tacitflow.models.tacit.presets import PRESETS, Preset
 from tacitflow.ops.constants import constant
 from tacitflow.ops.distances.census import to_grey
 from tacitflow.ops.image.filters import box_mean, double, local_mean, pad_for_halving
@@ -26,11 +26,11 @@ DECODERS = {"small": (32, (1, 2, 4)), "medium": (48, (1, 2, 4, 1)), "large": (96
 FAINT = 0.02  # of the frames' deviation; weaker texture is not raised to full strength
 
 
-class FirstTacit(Tacit):
+class FirstTacit(EarlierTacit):
     """Today's pyramid, with a smaller matcher, and a refiner that stops at half size."""
 
     @staticmethod
-    def make_parts(config: TacitConfig) -> Parts:
+    def make_parts(config: EarlierConfig) -> Parts:
         return Parts(Matcher(config.size), Polisher(), None, Smoother(bands=3) if config.smoother else nn.Identity())
 
     def use_preset(self, name: str) -> None:

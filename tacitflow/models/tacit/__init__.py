@@ -1,5 +1,3 @@
-"""`tacit`: a small network with the matching built in, so that it only has to learn the corrections."""
+"""`tacit`: a learned search of the whole frame, then local matching, then variational refinement."""
 
-from tacitflow.models.tacit.network import Tacit, TacitConfig
-
-__all__ = ["Tacit", "TacitConfig"]
+from tacitflow.models.tacit import network  # noqa: F401 (it registers itself)

@@ -1,268 +1,151 @@
-"""The way of a pair through the pyramid.
+"""The way of a pair through the network, and the coarse stage as a network of its own, which trains first."""
 
-One matcher serves every level, up to a quarter of the frames' size, so what it learns on small crops carries over to
-large motion. It never sees the flow itself, only how it varies, so all speeds are treated alike.
-"""
-
-from collections.abc import Callable
-from functools import partial
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor, nn
 
+from tacitflow.config.registry import MODELS
 from tacitflow.config.schema import ModelConfig
-from tacitflow.models.network import AdjustableNetwork, Flows
-from tacitflow.models.smoother import Smoother
-from tacitflow.models.tacit.backdrop import backdrop
-from tacitflow.models.tacit.far_search import far_search
-from tacitflow.models.tacit.fusion import Fusion, Hypothesis
-from tacitflow.models.tacit.matcher import Matcher
-from tacitflow.models.tacit.parts import Level
-from tacitflow.models.tacit.presets import FINE_PRESETS, PRESETS, Preset
-from tacitflow.models.tacit.refiner import Refiner
-from tacitflow.models.tacit.schedule import Pass, schedule
-from tacitflow.models.tacit.uncertainty import UncertaintyHead
-from tacitflow.ops.constants import constant
-from tacitflow.ops.control import Plan, either, folded, known, repeated, when
-from tacitflow.ops.image.filters import double, halve
-from tacitflow.ops.image.layout import channels_last, leading, swap
+from tacitflow.models.network import TEACHER, AdjustableNetwork, Choice, Flows
+from tacitflow.models.tacit.coarse import CoarseStage
+from tacitflow.models.tacit.encoder import WIDTHS, Encoder
+from tacitflow.models.tacit.matcher import Match, Matcher, backward_flow
+from tacitflow.models.tacit.refiner import Refiner, Sharpener, greys, relax
+from tacitflow.models.tacit.uncertainty import Hints, UncertaintyHead
+from tacitflow.ops.image.filters import double, halve, shrink_to
+from tacitflow.ops.image.layout import channels_last, leading
 from tacitflow.ops.image.standardize import standardize
-from tacitflow.ops.image.warp import full_precision, no_autocast
-from tacitflow.ops.matching.global_search import Alignment, find_alignment
-from tacitflow.ops.reference import known_to_be_empty
-from tacitflow.ops.sizes import lesser
+from tacitflow.ops.image.warp import resize_flow
 
-RESTART_GRID = 16  # the second hypothesis starts at the coarsest level that has as many cells
-RESTART_PASSES = 2
-LAST_WEIGHTS = (0.3, 0, 0)  # logits, as `variational_step` takes them, for a preset's `last_sweeps`
-TINY = 48  # pixels; frames with a shorter side leave the matcher too few cells, and are enlarged outside training
-GRAPH_SIDES = range(TINY // 4, 2049)  # cells on the shorter side of the finest level, in a graph for any size
+MOST_CELLS = 104  # on the two sides of the coarse grid together; so its cells are 16 px wide up to 1,664 px
 
-Passes = Annotated[int, Field(ge=1, le=16)]
+
+class Preset(NamedTuple):
+    coarse: int  # passes of the coarse stage
+    passes: tuple[int, int]  # of the matchers, at an eighth and at a quarter of the frames' size
+    half_sweeps: int  # of the variational step at half size
+    full_sweeps: tuple[int, ...]  # of each such step at full size
+    larger_sweeps: tuple[
+        int, ...
+    ] = ()  # for each, the network sees halved frames, and a step at their own size follows
+
+
+PRESETS = {
+    "fast": Preset(3, (1, 1), 24, (16,), larger_sweeps=(20,)),
+    "default": Preset(4, (2, 1), 48, (20, 20)),
+    "best": Preset(6, (3, 2), 80, (32, 32, 32)),
+}
+PRESETS[TEACHER] = PRESETS["best"]
 
 
 class TacitConfig(ModelConfig):
-    generation: Literal[1, 2] = 1
-    size: Literal["small", "medium", "large"] = "medium"
-    passes: Passes = 2  # of the matcher, at each level but the finest
-    test_passes: Passes = 4  # the same outside training
-    all_sweeps: bool = False  # training makes as many variational sweeps as the default preset
-    as_tested: bool = False  # training runs the whole default preset, with its passes too
-    second_hypothesis: bool = False  # and a network that fuses the two; the first generation has neither
-    smoother: bool = False
-    # The parts that the third built-in model adds.
-    fine_refiner: bool = False  # it samples by splines, and learns its last upsampling
-    far_search: bool = False
-    global_search: bool = False
-    still_backdrop: bool = False
-    uncertainty: bool = False
-
     pyramid: ClassVar = True
-    free_keys: ClassVar = ("passes", "test_passes", "all_sweeps", "as_tested")
-    inherited_keys: ClassVar = ("generation",)
-    optional_parts: ClassVar = {
-        "second_hypothesis": "judge.",
-        "fine_refiner": "polisher.upsampler.",
-        **{key: f"{key}." for key in ("smoother", "far_search", "global_search", "still_backdrop", "uncertainty")},
-    }
 
 
-class Parts(NamedTuple):
-    matcher: Any
-    refiner: Any
-    fusion: Fusion | None
-    smoother: nn.Module
-
-
-class Progress(NamedTuple):
-    """What one pass of the matcher hands to the next."""
-
-    level: Level
-    flow: Tensor
-    opposite: Tensor
-    state: Tensor
-
-    def leading(self, count: int) -> "Progress":
-        """For a pass on the first `count` frames. The flows stay whole, as each is the other direction's opposite."""
-        level = Level(*(leading(part, count) for part in self.level))
-        return self._replace(level=level, state=leading(self.state, count))
-
-
+@MODELS.register("tacit", TacitConfig)
 class Tacit(AdjustableNetwork):
+    presets = PRESETS
+    wants_alignment = True
+    never_branches = True  # on the frames' size, in an export; torch cannot prove that of its rounded sizes
+
     def __init__(self, config: TacitConfig) -> None:
         super().__init__()
-        self.config = config
-        # Weights files name their tensors after these, so the refiner and the fusion keep their released names.
-        self.matcher, self.polisher, self.judge, self.smoother = self.make_parts(config)
-        self.uncertainty = UncertaintyHead() if config.uncertainty else None
-        self.presets = FINE_PRESETS if config.fine_refiner else PRESETS
-        self.training_preset = PRESETS["default"]._replace(passes=(1,), last=1) if config.all_sweeps else Preset()
-        if config.as_tested:
-            self.training_preset = self.presets["default"]
+        self.encoder, self.coarse = Encoder(), CoarseStage()
+        self.eighth, self.quarter = Matcher(WIDTHS[1]), Matcher(WIDTHS[0])
+        self.sharpener, self.refiner, self.uncertainty = Sharpener(), Refiner(), UncertaintyHead()
         self.use_preset("default")
-
-    @staticmethod
-    def make_parts(config: TacitConfig) -> Parts:
-        matcher, refiner = Matcher(config.size), Refiner(config.fine_refiner)
-        fusion = Fusion() if config.second_hypothesis else None
-        return Parts(matcher, refiner, fusion, Smoother(bands=4) if config.smoother else nn.Identity())
 
     def forward(self, first: Tensor, second: Tensor, both_ways: bool = False, uncertainty: bool = True) -> Flows:
         """The answer, then every estimate on the way to it, from the last to the first."""
-        count, size = len(first), first.shape[-2:]
-        wanted, preset = (1 + both_ways) * count, self.training_preset if self.training else self.preset
-        side, zoom = lesser(*size), max(int(preset.zoom), 1)
-        halved, tiny = preset.zoom < 1 and side * preset.zoom >= TINY, not self.training and side < TINY
+        count, preset = (1 + both_ways) * first.shape[0], PRESETS["default"] if self.training else self.preset
+        levels = 1 + len(preset.larger_sweeps)
+        half = halve(_pyramid(first, second, levels)[0][-1])
+        so_far, match, hints = self._match(half, count, preset, uncertainty)
 
-        def zoomed(change: Callable[[Any, int], Any], value: Any) -> Any:
-            return either(tiny, lambda: change(value, 3), lambda: change(value, zoom))
+        pyramid, contrast = _pyramid(first, second, levels)  # made again, as matching needs the memory
+        sharp = self.sharpener(pyramid[-1], half, match)
+        frames = greys(pyramid.pop(), count)
+        relaxed, flow, weights = self.refiner(half, frames[0], sharp, preset.half_sweeps)
+        estimates = [relaxed, sharp.flow, *so_far.forward]
+        del sharp
+        flow = relax(frames, flow, weights, preset.full_sweeps)
+        scales = [self.uncertainty(half, flow, match, hints)] if hints else []
 
-        def doubled(fields: list[Tensor]) -> list[Tensor]:
-            flow, *scales = (double(2 * each, size) for each in fields)
-            if preset.last_sweeps:
-                weights = constant(LAST_WEIGHTS, flow).view(1, 3, 1, 1).expand(wanted, -1, *size)
-                sweeps = [preset.last_sweeps]
-                flow = self.polisher.relax(standardize(first, second)[0], flow, weights, sweeps, preset.slowest)
-            return [flow, *scales]
+        for image, sweeps in zip(reversed(pyramid), preset.larger_sweeps, strict=True):
+            flow, *scales = (2 * double(each, _size(image)) for each in (flow, *scales))
+            weights = double(weights, _size(image))
+            flow = relax(greys(image, count), flow, weights, [sweeps])
+        flow = leading(contrast, count) * flow  # on a blank pair, the network would answer with its biases
+        return _by_direction(so_far._replace(forward=[flow, *estimates], uncertainty=scales), both_ways)
 
-        frames, contrast = standardize(*when(halved, lambda pair: list(map(halve, pair)), [first, second]))
-        pyramid = _pyramid(zoomed(_enlarged, frames))
-        del frames
-        fields, earlier = self._estimates(pyramid, wanted, preset, count * uncertainty)
-        flow, *scales = zoomed(_reduced, fields)
-        flow = contrast[:wanted] * flow  # on a blank pair, the network would answer with its biases
-        flow, *scales = when(halved, doubled, [flow, *scales])
-        backward = [each[count:] for each in (flow, *earlier)] if both_ways else ()
-        return Flows([each[:count] for each in (flow, *earlier)], backward, scales)
+    def _match(self, half: Tensor, count: int, preset: Preset, uncertainty: bool) -> tuple[Flows, Match, Hints | None]:
+        """The estimates down to a quarter of the size, the last match, and any hints for the uncertainty."""
+        quarter = halve(half)
+        eighth, features, shrunk = halve(quarter), self.encoder(half), shrink_to(half, 8 * MOST_CELLS)
+        overview = features if shrunk is half else self.encoder(shrunk)
+        estimates, state, matches, choices = self.coarse(overview, count, preset.coarse)
+        state = F.interpolate(state, _size(eighth), mode="bilinear")
+        coarse = Match(resize_flow(estimates[0].detach(), _size(eighth)), state)
+        match = Match(coarse.flow, torch.zeros_like(state))
 
-    def _estimates(
-        self, pyramid: list[Tensor], wanted: int, preset: Preset, judged: int
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        """The flow of the first `wanted` frames with any uncertainty of the first `judged`; then the earlier flows."""
-        alignment = None
-        if self.config.global_search and not self.training:
-            with no_autocast(pyramid[0]):
-                if alignment := _needed(find_alignment(full_precision(pyramid[2]), 4)):
-                    pyramid[:] = _pyramid(alignment.applied(pyramid[0]))
+        level = self.eighth.level(quarter, eighth, features.eighth, count)
+        for _ in range(preset.passes[0]):
+            match, choice = self.eighth(level, match, coarse)
+            estimates, choices = [match.flow, *estimates], [*choices, choice]
 
-        coarse, opposite, state = self._match(pyramid[1:], wanted, preset)
-        flow, *finer = self.refine(pyramid, coarse[0].detach(), state, preset)
-        if self.config.still_backdrop and not self.training:
-            flow = _stilled(flow, backdrop(pyramid[2], coarse[0].detach()))
-        scales = []
-        if self.uncertainty and judged:
-            scales = [self.uncertainty(pyramid, *(each[:judged] for each in (flow, coarse[0], opposite, state)))]
-        if alignment:
-            flow, scales = alignment.undone(flow, scales)
-        return [flow, *scales], [*finer, *coarse]
-
-    def refine(self, pyramid: list[Tensor], flow: Tensor, state: Tensor, preset: Preset) -> list[Tensor]:
-        """From the matcher's flow to the one at full size, and the estimates in between."""
-        flow, *earlier = self.polisher(pyramid, flow, state, preset)
-        return [self.smoother(flow), *earlier]
-
-    def _match(self, pyramid: list[Tensor], wanted: int, preset: Preset) -> tuple[list[Tensor], Tensor, Tensor]:
-        """The result of each pass, the last one first; then the opposite flow that it was given, and its state.
-
-        `pyramid` starts at half the frames' size.
-        """
-        config, batch = self.config, len(pyramid[0])
-        tested = config.as_tested or not self.training
-        usual, restart = config.test_passes if tested else config.passes, RESTART_GRID if self.judge else None
-        estimates: list[Tensor] = []
-
-        def searched(flows: tuple[Tensor, Tensor], count: int) -> tuple[Tensor, Tensor]:
-            if preset.last > 1 and count == batch:  # each way keeps to its own older opposite, as it does alone
-                ways = zip((pyramid[0], swap(pyramid[0])), *(each.chunk(2) for each in flows), strict=True)
-                there, back = (far_search(images, torch.cat(own)).chunk(2) for images, *own in ways)
-                return torch.cat([there[0], back[0]]), torch.cat([there[1], back[1]])
-            flow = far_search(pyramid[0], flows[0] if len(flows[0]) == batch else torch.cat(flows))
-            return flow, swap(flow, count)
-
-        def step(turn: Pass, now: Progress | None) -> Progress:
-            count, begun = batch if turn.both_ways else wanted, now is not None
-            if now is None:
-                now = self._enter(pyramid, turn.depth, count, None)
-            else:
-                now = when(turn.first, partial(self._enter, pyramid, turn.depth, count), now.leading(count))
-            level, flow, opposite, state = now
-            if turn.renews:
-                opposite = swap(flow, count)
-            if config.far_search and tested and begun:
-                flow, opposite = when(turn.first & (turn.depth == 0), partial(searched, count=count), (flow, opposite))
-            match = partial(self.matcher, level, flow[:count], opposite, state)
-            flow, state = either(turn.both_ways and turn.first, partial(match, True), partial(match, False))
-            estimates.insert(0, flow)
-            flow, state = when(turn.fuses, partial(fused, level), Hypothesis(flow.detach(), state))
-            return Progress(level, flow, opposite, state)
-
-        def fused(level: Level, first: Hypothesis) -> Hypothesis:
-            assert self.judge is not None
-            flow, state = self.judge(level, first, self._second_hypothesis(level))
-            estimates.insert(0, flow)
-            return Hypothesis(flow.detach(), state)
-
-        plan = Plan(partial(schedule, preset=preset, usual=usual, restart=restart), GRAPH_SIDES, (1, preset.last))
-        last = folded(lesser(*pyramid[1].shape[-2:]), plan, step)
-        return estimates, last.opposite, last.state
-
-    def _enter(self, pyramid: list[Tensor], depth: int, count: int, before: Progress | None) -> Progress:
-        """Make a level, and bring to it what the coarser one found."""
-        level = self.matcher.level(*_images(pyramid, depth), count)
-        size = level.features.shape[-2:]
-        if before is None:
-            flow, opposite, state = (
-                pyramid[0].new_zeros(len(pyramid[0]), n, *size) for n in (2, 2, self.matcher.STATE)
-            )
-        else:
-            flow, opposite, state = (
-                2 * double(before.flow, size),
-                2 * double(before.opposite, size),
-                double(before.state, size),
-            )
-        return Progress(level, flow, opposite, state).leading(count)
-
-    @torch.no_grad()
-    def _second_hypothesis(self, level: Level) -> Hypothesis:
-        """What the matcher finds at this level when it starts again from zero flow."""
-        batch, _, *size = level.context.shape
-        flow, state = (level.other.new_zeros(batch, n, *size) for n in (2, self.matcher.STATE))
-        for turn in range(RESTART_PASSES):
-            flow, state = self.matcher(level, flow, swap(flow), state, turn == 0)
-        return Hypothesis(flow, state)
+        level = self.quarter.level(half, quarter, features.quarter, count)
+        del features, overview
+        match, coarse = _doubled(match, _size(quarter)), _doubled(coarse, _size(quarter))
+        for _ in range(preset.passes[1]):
+            match, choice = self.quarter(level, match, coarse)
+            estimates, choices = [match.flow, *estimates], [*choices, choice]
+        hints = Hints(coarse, backward_flow(level, match.flow)) if uncertainty else None
+        return Flows(estimates, matches=[matches], choices=choices), match, hints
 
 
-def _pyramid(frames: Tensor) -> list[Tensor]:
-    """At full, half and a quarter of their size."""
-    frames = channels_last(frames)
-    return [frames, half := halve(frames), halve(half)]
+@MODELS.register("tacit_coarse", TacitConfig)
+class CoarseNetwork(nn.Module):
+    """Without the fine levels, a sample costs a third as much."""
+
+    def __init__(self, config: TacitConfig) -> None:
+        super().__init__()
+        self.encoder, self.coarse = Encoder(), CoarseStage()
+
+    def forward(self, first: Tensor, second: Tensor, both_ways: bool = False) -> Flows:
+        half = shrink_to(_pyramid(first, second, 2)[0][1], 8 * MOST_CELLS)
+        start = self.coarse(self.encoder(half), (1 + both_ways) * first.shape[0], PRESETS["default"].coarse)
+        flow = resize_flow(start.estimates[0].detach(), _size(first))
+        return _by_direction(Flows([flow, *start.estimates], (), (), [start.matches], start.choices), both_ways)
 
 
-def _images(pyramid: list[Tensor], depth: int) -> list[Tensor]:
-    """The frames at this depth of the pyramid and at the next. It grows as needed."""
-    if not known(depth):
-        return repeated(depth, lambda images: [images[1], halve(images[1])], pyramid[:2])
-    while len(pyramid) < depth + 2:
+def _pyramid(first: Tensor, second: Tensor, levels: int) -> tuple[list[Tensor], Tensor]:
+    """The standardised frames in one batch, from their own size down; and their contrast."""
+    frames, contrast = standardize(first, second)
+    pyramid = [channels_last(frames)]
+    while len(pyramid) < levels:
         pyramid.append(halve(pyramid[-1]))
-    return pyramid[depth : depth + 2]
+    return pyramid, contrast
 
 
-def _enlarged(frames: Tensor, zoom: int) -> Tensor:
-    return F.interpolate(frames, scale_factor=zoom, mode="bicubic") if zoom > 1 else frames
+def _by_direction(flows: Flows, both_ways: bool) -> Flows:
+    """From one batch that may hold both directions. Only the flows are given for the backward one."""
+    if not both_ways:
+        return flows
+    forward, backward = zip(*(each.chunk(2) for each in flows.forward), strict=True)
+    scales, matches = (_forward_halves(each) for each in (flows.uncertainty, flows.matches))
+    return Flows(forward, backward, scales, matches, [Choice(*_forward_halves(each)) for each in flows.choices])
 
 
-def _reduced(fields: list[Tensor], zoom: int) -> list[Tensor]:
-    return [F.avg_pool2d(each, zoom) / zoom for each in fields] if zoom > 1 else fields
+def _forward_halves(batches: Sequence[Tensor]) -> list[Tensor]:
+    return [each.chunk(2)[0] for each in batches]
 
 
-def _needed(alignment: Alignment) -> Alignment | None:
-    return None if known_to_be_empty(alignment.used) else alignment
+def _size(image: Tensor) -> tuple[int, int]:
+    return image.shape[2], image.shape[3]
 
 
-def _stilled(flow: Tensor, still: Tensor) -> Tensor:
-    if known_to_be_empty(still):
-        return flow
-    return flow * (1 - F.interpolate(still, scale_factor=4.0, mode="bilinear")[..., : flow.shape[2], : flow.shape[3]])
+def _doubled(match: Match, size: tuple[int, int]) -> Match:
+    return Match(2 * double(match.flow.detach(), size), double(match.state, size))

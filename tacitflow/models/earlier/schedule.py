@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tacitflow.models.tacit.presets import Preset
+from tacitflow.models.earlier.presets import Preset
 
 SMALLEST_GRID = 6  # cells on the shorter side of the coarsest level
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tacitflow.models.network import Choice
-from tacitflow.models.tacit4.encoder import WIDTHS, Features
+from tacitflow.models.tacit.encoder import WIDTHS, Features
 from tacitflow.ops.image.filters import box_mean, double
 from tacitflow.ops.image.layout import corner, leading, swap
 from tacitflow.ops.image.warp import lands_inside, splat_ones, warp

@@ -1,3 +1,0 @@
-"""`tacit4`: a learned search of the whole frame, then local matching, then variational refinement."""
-
-from tacitflow.models.tacit4 import network  # noqa: F401 (it registers itself)
