@@ -49,7 +49,7 @@ class Distillation(Method):
     config: DistillationConfig
 
     exclusive = True
-    keeps = ("supervised",)
+    keeps = ("supervised", "known_motion")
     judges = True
 
     @property
@@ -93,7 +93,8 @@ class Distillation(Method):
     def first_pass(self, step: Step) -> FirstPass:
         assert step.batch.labels is not None
         (first, second), (labels, known) = step.pair, step.batch.labels.split((2, 1), dim=1)
-        flows = step.answer(View(first, second, labels, known, step.batch.segments, step.batch.neighbours))
+        view = View(first, second, labels, known, step.batch.segments, step.batch.neighbours)
+        flows = step.answer(view, observed=False)  # the distance from a teacher is smaller than the true error
         term = self.config.weight * every_estimate_term(flows.forward, labels, known, ANSWER_WEIGHT)
         return FirstPass(step.pair, flows, Verdict({"distillation": term}, known))
 

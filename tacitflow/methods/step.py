@@ -122,10 +122,13 @@ class Step:
         self._unnamed.append(view)
         both_ways = view.flow.shape[1] == 4
         answer = run_network(self.model, self.config.model, view[:2], view.segments, both_ways, view.neighbours)
-        forward = view._replace(flow=view.flow[:, :2], visible=view.visible[:, :1]) if both_ways else view
-        for method in self.methods.values() if observed else ():
-            method.after_pass(self, answer, forward)
+        if observed:
+            self.observe(answer, view._replace(flow=view.flow[:, :2], visible=view.visible[:, :1]))
         return answer
+
+    def observe(self, answer: Flows, view: View) -> None:
+        for method in self.methods.values():
+            method.after_pass(self, answer, view)
 
     def distance(self, answer: Flows, view: View, distance: Distance) -> Tensor:
         """N values. A view of both directions may have a visibility for each, and they are averaged."""

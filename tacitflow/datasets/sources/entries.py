@@ -45,7 +45,8 @@ class Sets:
             shared = self.config.model_dump(mode="json", include=set(DataConfig.model_fields))
             data: Data = get_dataset(check_section("data", shared | entry.keys | {"type": name}, f"The set {name}"))
             if training:
-                return [replace(mixed([(each, None) for each in data.train]), name=name)]
+                labelled = all(each.labelled for each in data.train)
+                return [replace(mixed([(each, None) for each in data.train]), name=name, labelled=labelled)]
             return data.validation or data.train
         keys = self._keys(entry)
         if name in SET_NAMES:
