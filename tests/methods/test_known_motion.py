@@ -4,9 +4,13 @@ import pytest
 import torch
 
 from scripts.start_builtin_4 import write_start
+from tacitflow.config.stages import plan_phases
+from tacitflow.datasets.loading.batches import Batch
 from tacitflow.losses.known_motion import choices_term, estimates_term, matches_term
 from tacitflow.models.network import Choice
-from tests.support import options, step_lines
+from tacitflow.models.weights import read_weights
+from tacitflow.trainer.staged import get_trainer
+from tests.support import config_of, options, scene_tensors, step_lines
 
 TRUTH = torch.tensor([20.0, -16]).view(1, 2, 1, 1).expand(1, 2, 64, 96)
 EVERYWHERE = torch.ones(1, 1, 64, 96)
@@ -37,6 +41,20 @@ def test_a_right_proposal_is_learnt_however_seldom_it_is_taken_and_two_right_one
     choices_term([Choice(torch.stack([wrong, right, right + 0.1], dim=1), logits)], TRUTH, EVERYWHERE).backward()
     torch.testing.assert_close(logits.grad.sum((0, 2, 3)), torch.tensor([1, -0.5, -0.5]), atol=0.02, rtol=0)
     assert choices_term([Choice(torch.stack([right, right + 0.1, right], dim=1), logits)], TRUTH, EVERYWHERE) < 1e-6
+
+
+@pytest.mark.parametrize("name", ["builtin_4_video", "builtin_4_video_distillation"])
+def test_among_footage_a_scene_costs_what_it_costs_alone_and_the_footage_none_of_that(name):
+    first, second, flow, visible = (each.repeat(2, 1, 1, 1) for each in scene_tensors(size=(64, 64)))
+    planes, is_scene = torch.cat([flow, torch.ones_like(visible)], dim=1), torch.tensor([1, 0]).view(2, 1, 1, 1)
+    given = {"truth": planes * is_scene, "labels": planes * (1 - is_scene), "extras": {"known_motion": visible}}
+    model, batch = read_weights("builtin").build(), Batch(first, second, 0, 0, [0, 1], **given)
+    alone, mixed = (
+        get_trainer(model, plan_phases(config_of(each))[0].config).losses(batch).terms for each in ("builtin_4", name)
+    )
+    for term, (scene, _) in alone.items():
+        assert mixed.pop(term).tolist() == pytest.approx([scene.item(), 0], abs=1e-3)
+    assert (sum(mixed.values()) > 0).tolist() == [False, True]
 
 
 @pytest.mark.slow
