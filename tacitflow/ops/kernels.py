@@ -5,18 +5,25 @@ import torch
 from tacitflow.ops import gpu
 from tacitflow.ops.cpu.build import ask, library
 from tacitflow.ops.cpu.prebuilt import Prebuilt
-from tacitflow.ops.distances.census import census_distance
-from tacitflow.ops.matching.correlation import correlation
+from tacitflow.ops.distances.census import plain_census
+from tacitflow.ops.matching.candidates import plain_probe
+from tacitflow.ops.matching.correlation import plain_correlation
+from tacitflow.ops.variational.relax import plain_sweeps
+
+REFERENCES: dict[str, gpu.Kernel] = {
+    "correlation": plain_correlation,
+    "census": plain_census,
+    "probe": plain_probe,
+    "sweeps": plain_sweeps,
+}
 
 
 def prepare_kernels(device: torch.device) -> str:
     """Build and check them now, outside any step, and say what came of it."""
     if device.type in gpu.DEVICES:
-        image = torch.zeros(1, 1, 4, 4, device=device)
-        correlation(image, image, 1)
-        census_distance(image, image)
-        if names := [name for name, passed in gpu.passed.items() if passed]:
-            return f"Triton kernels for {' and '.join(names)}"
+        like = torch.zeros(1, device=device)
+        if names := [name for name, reference in REFERENCES.items() if gpu.kernel(name, reference, like)]:
+            return f"Triton kernels for {', '.join(names)}"
     elif device.type == "cpu":
         if isinstance(found := library(), str):
             return f"torch's operations, without the C kernels ({found})"

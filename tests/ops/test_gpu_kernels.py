@@ -8,11 +8,13 @@ from functools import partial
 import pytest
 import torch
 
-from tacitflow.ops import gpu
+from tacitflow.ops import cpu, gpu
 from tacitflow.ops.distances.census import census_distance, plain_census
 from tacitflow.ops.kernels import prepare_kernels
+from tacitflow.ops.matching.candidates import Candidate, along_axes, carried_on, match_along
 from tacitflow.ops.matching.correlation import correlation
 from tacitflow.ops.reference import reference_ops
+from tacitflow.ops.variational.relax import chebyshev, variational_step
 
 pytest.importorskip("triton", reason="needs Triton, which exists only for Linux")
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
@@ -21,12 +23,17 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 BUILD = """
 import triton
 from triton.backends.compiler import GPUTarget
-from tacitflow.ops.gpu import census, correlation
+from tacitflow.ops.gpu import census, correlation, probe, sweeps
 tile = {"RADIUS": 4, "PIXELS": 64, "CHANNELS": 32}
 jobs = [(kernel, tile, "*bf16") for kernel in (correlation.forward_kernel, correlation.backward_kernel)]
 jobs += [(census.kernel, {"RADIUS": 3, "BACKWARD": way, "PIXELS": 256}, "*fp32") for way in (False, True)]
+probed = {"POINTS": 26, "PIXELS": 64, "CHANNELS": 16}
+jobs += [(probe.kernel, probed | {"BACKWARD": way}, "*fp32") for way in (False, True)]
+jobs += [(sweeps.sweep_kernel, {"PIXELS": 256}, "*fp32")]
+jobs += [(sweeps.gradient_kernel, {"SWEEPS": 20, "PIXELS": 256}, "*fp32")]
 for kernel, constants, pointer in jobs:
-    sizes = dict.fromkeys(("pixels", "channels", "height", "width"), "i32") | dict.fromkeys(constants, "constexpr")
+    sizes = dict.fromkeys(("pixels", "channels", "height", "width", "area", "stride"), "i32")
+    sizes |= dict.fromkeys(("of_force", "of_pull", "of_before"), "fp32") | dict.fromkeys(constants, "constexpr")
     source = triton.compiler.ASTSource(kernel, {name: sizes.get(name, pointer) for name in kernel.arg_names}, constants)
     print(len(triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]))
 """
@@ -37,7 +44,7 @@ def verdicts():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gpu, "DEVICES", {DEVICE.type})
         patch.setattr(gpu, "passed", {})
-        assert prepare_kernels(DEVICE) == "Triton kernels for correlation and census"
+        assert prepare_kernels(DEVICE) == "Triton kernels for correlation, census, probe, sweeps"
         return gpu.passed
 
 
@@ -71,9 +78,44 @@ def test_values_and_gradients_agree(name, operation, images, tolerance):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True) as profile:
         found = answers(operation, images())
     assert {f"tacitflow::{name}", f"tacitflow::{name}_backward"} <= {event.name for event in profile.events()}
+    assert_as_the_reference(found, operation, images, tolerance)
+
+
+def assert_as_the_reference(found, operation, images, tolerance):
     with reference_ops():
         for ours, theirs in zip(found, answers(operation, images()), strict=True):
             torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance * theirs.abs().max().item())
+
+
+def probed(own, other):
+    flow = 4 * torch.randn(len(own), 2, *own.shape[2:], generator=torch.Generator().manual_seed(1))
+    flow[0, :, 0, 0], flow[-1, 0, -1, -1] = 0, torch.inf
+    return match_along(own, other, flow.to(DEVICE), (Candidate(), *along_axes(1)[:2], carried_on(1, 2)[2]))
+
+
+def swept(one, two, sweeps):
+    """Each pixel has two constraints."""
+    x, y, t = (50 * each for each in one.chunk(3, dim=1))
+    equations = torch.cat([each.sum(1, keepdim=True) for each in (x * x, y * y, x * y, x * t, y * t)], dim=1)
+    return variational_step(equations, 20 * two[:, :3], 10 * two[:, 2:], chebyshev(sweeps, 0.996))
+
+
+@pytest.mark.parametrize(
+    ("name", "operation", "images"),
+    [
+        ("Probe", probed, partial(pair, 2, 16, 7, 11)),
+        ("Probe", probed, partial(pair, 1, 5, 1, 3)),
+        ("Sweeps", partial(swept, sweeps=6), partial(pair, 2, 6, 15, 19)),
+        ("Sweeps", partial(swept, sweeps=3), partial(pair, 1, 6, 2, 1)),
+    ],
+)
+def test_the_kernels_of_the_built_in_network_agree_with_and_without_gradients(name, operation, images, monkeypatch):
+    monkeypatch.setattr(cpu, "takes", lambda *_: False)
+    assert type(operation(*images()).grad_fn).__name__ == f"{name}Backward"
+    found = answers(operation, images())
+    assert_as_the_reference(found, operation, images, 1e-4)
+    with torch.no_grad():
+        torch.testing.assert_close(operation(*images()), found[0])
 
 
 @pytest.mark.parametrize(("name", "channels"), [("correlation", 4), ("census", 1)])
@@ -92,13 +134,13 @@ def test_they_compile_as_one_graph_under_autocast():
 
 
 def test_a_kernel_that_disagrees_with_its_reference_is_not_used():
-    gpu.passed.clear()
+    del gpu.passed["census"]
     (image, _) = pair(1, 1, 4, 4)
     assert gpu.kernel("census", lambda *arguments: 1.01 * plain_census(*arguments), image) is None
-    assert prepare_kernels(DEVICE) == "Triton kernels for correlation"
+    assert prepare_kernels(DEVICE) == "Triton kernels for correlation, probe, sweeps"
 
 
 def test_they_build_for_a_real_gpu(tmp_path):
     environment = {**os.environ, "TESTS_HIDE_TRITON": "", "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", BUILD], env=environment, capture_output=True, text=True)
-    assert [int(size) > 0 for size in done.stdout.split()] == [True] * 4, done.stderr
+    assert [int(size) > 0 for size in done.stdout.split()] == [True] * 8, done.stderr

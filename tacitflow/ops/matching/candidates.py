@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tacitflow.ops import cpu
+from tacitflow.ops import cpu, gpu
 from tacitflow.ops.constants import constant, made_once
 from tacitflow.ops.cpu import candidates as kernels
 from tacitflow.ops.cpu import elements
@@ -79,12 +79,17 @@ def match_along(own: Tensor, other: Tensor, flow: Tensor, candidates: Sequence[C
         return Probe.apply(own, other, _padded(margin, flow), table, margin)
 
     def tested(own: Tensor, flow: Tensor, grid: Tensor) -> list[Tensor]:
-        points = grid[:, :, None] + offered(flow, candidates)
-        found = sample(other, points.flatten(2, 3)).unflatten(2, points.shape[2:4])
-        return [(found * own.contiguous()[:, :, None]).sum(1)]
+        kernel = None if plain_form_wanted() else gpu.kernel("probe", plain_probe, flow)
+        return [(kernel or plain_probe)(own, other, grid[:, :, None] + offered(flow, candidates))]
 
     numbers = len(candidates) * (2 * own.shape[1] + 8)
     return in_strips(tested, [own, flow, pixel_grid(flow)], reach(candidates), numbers)[0]
+
+
+def plain_probe(own: Tensor, other: Tensor, points: Tensor) -> Tensor:
+    """The same at N x 2 x K x H x W points."""
+    found = sample(other, points.flatten(2, 3)).unflatten(2, points.shape[2:4])
+    return (found * own.contiguous()[:, :, None]).sum(1)
 
 
 def with_tests(logits: Tensor, weight: Tensor, tests: Tensor, gain: float) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tacitflow.ops import cpu
+from tacitflow.ops import cpu, gpu
 from tacitflow.ops.constants import made_once
 from tacitflow.ops.cpu import relax
 from tacitflow.ops.reference import plain_form_wanted
@@ -34,6 +34,8 @@ def variational_step(equations: Tensor, weights: Tensor, diffs: Tensor, omegas: 
     """
     if plain_form_wanted():
         return plain_sweeps(*_plain_system(equations, weights, diffs), omegas)
+    if kernel := gpu.kernel("sweeps", plain_sweeps, diffs):
+        return kernel(*_plain_system(equations, weights, diffs), omegas)
     if not cpu.takes(equations, weights, diffs):
         step = StencilSweeps.apply(*_stencil(equations, weights, diffs), diffs.shape[3], omegas)
         return step.unflatten(2, diffs.shape[2:])
