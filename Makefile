@@ -55,7 +55,7 @@ readers: .venv/.installed-dev
 	$(PIP) --editable '.[readers]'
 	MPLBACKEND=agg $(BIN)/pytest tests/inference/predict/test_readers.py
 
-# The kernels' tests with other compilers. docs/kernels.md names the packages that they need.
+# The kernels' tests with other compilers. docs/performance.md names the packages that they need.
 aarch64: .venv/.installed-dev
 	TESTS_AARCH64=1 $(BIN)/pytest tests/ops/test_cpu_kernels.py -k aarch64
 

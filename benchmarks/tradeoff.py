@@ -1,10 +1,11 @@
-"""Error against time per pair, for a model's presets and for OpenCV's methods; as a table and a chart."""
+"""Error against time per pair, for a model's presets, OpenCV's methods and RAFT; as a table and a chart."""
 
 import argparse
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -23,7 +24,6 @@ FARNEBACK: dict[str, Any] = {"pyr_scale": 0.5, "levels": 5, "winsize": 15, "iter
 
 Name = tuple[str, str]  # a method and its preset
 
-
 def classical() -> dict[Name, Estimate]:
     """Each takes two grey uint8 frames."""
     calls: dict[Name, Any] = {
@@ -33,14 +33,11 @@ def classical() -> dict[Name, Estimate]:
     calls["Farneback", ""] = partial(cv2.calcOpticalFlowFarneback, **FARNEBACK, poly_sigma=1.2, flags=0)
     return {name: partial(call, flow=None) for name, call in calls.items()}
 
-
 def grey(frame: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(to_bytes(frame), cv2.COLOR_RGB2GRAY)
 
-
 def on_colours(estimate: Estimate) -> Estimate:
     return lambda first, second: estimate(grey(first), grey(second))
-
 
 def median_seconds(calls: dict[Name, Callable[[], object]]) -> dict[Name, float]:
     """They take turns, so that a busy machine slows all alike. The first turn does not count."""
@@ -51,7 +48,6 @@ def median_seconds(calls: dict[Name, Callable[[], object]]) -> dict[Name, float]
             call()
             seconds[name].append(time.perf_counter() - start)
     return {name: statistics.median(own[1:]) for name, own in seconds.items()}
-
 
 def chart(seconds: dict[Name, float], scores: dict[Name, float], path: str) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
@@ -68,30 +64,26 @@ def chart(seconds: dict[Name, float], scores: dict[Name, float], path: str) -> N
     axes.legend(frameon=False, loc="lower left")
     figure.savefig(path, dpi=100)
 
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="data", help="the folder that holds KITTI, Sintel and Middlebury")
     parser.add_argument("-m", "--model", help="weights of a tacit network (default: the built-in model)")
+    parser.add_argument("--raft", metavar="PTH", help="a checkpoint of RAFT, to compare with")
     parser.add_argument("--chart", metavar="PNG", help="also draw the figures")
-    parser.add_argument("--times", action="store_true", help="only time them, which is quick")
     options = parser.parse_args()
 
-    ours: dict[Name, Estimate] = {("tacitflow", name): load(options.model, preset=name) for name in PRESETS}
+    networks: dict[Name, Estimate] = {("tacitflow", name): load(options.model, preset=name) for name in PRESETS}
+    networks |= {(Path(options.raft).stem, "trained with labels"): load(options.raft)} if options.raft else {}
     theirs, pair, groups = classical(), kitti_pair(options.data), real_pairs(options.data)
     greys = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in pair]
-    calls: dict[Name, Callable[[], object]] = {name: partial(each, *pair) for name, each in ours.items()}
+    calls: dict[Name, Callable[[], object]] = {name: partial(each, *pair) for name, each in networks.items()}
     seconds = median_seconds(calls | {name: partial(each, *greys) for name, each in theirs.items()})
     scores = {}
-    for name, estimate in {**ours, **{name: on_colours(each) for name, each in theirs.items()}}.items():
+    for name, estimate in {**networks, **{name: on_colours(each) for name, each in theirs.items()}}.items():
         label = f"{' '.join(name)}, {1000 * seconds[name]:.0f} ms, ratio {seconds[name] / seconds[YARDSTICK]:.2f}"
-        if options.times:
-            print(label)
-        else:
-            scores[name] = show_score(label, estimate, groups)
-    if options.chart and scores:
+        scores[name] = show_score(label, estimate, groups)
+    if options.chart:
         chart(seconds, scores, options.chart)
-
 
 if __name__ == "__main__":
     main()

@@ -50,7 +50,7 @@ def compiled(target: str) -> Path:
             subprocess.run(line, capture_output=True, check=True)
         library = built([*command, *FLAGS], threads)
     except FileNotFoundError as error:
-        sys.exit(f"{target} needs {error.filename}; docs/kernels.md names the packages.")
+        sys.exit(f"{target} needs {error.filename}; docs/performance.md names the packages.")
     except subprocess.CalledProcessError as error:
         sys.exit(f"{target} could not be built:\n{error.stderr.decode()}")
     versions = re.findall(rb"GLIBC_2\.(\d+)", library.read_bytes())
