@@ -44,12 +44,13 @@ class Prepared(NamedTuple):
         """... x H x W on the pair's own frames, onto the crop. Values are picked, and never mixed."""
         if plane.shape[-2:] != self.source:
             raise InputError(f"{name} is {show_size(plane.shape[-2:])}, but its frame is {show_size(self.source)}.")
-        return plane[..., self.rows[self.window[0]], :][..., self.columns[self.window[1]]]
+        return plane.take(self.rows[self.window[0]], axis=-2).take(self.columns[self.window[1]], axis=-1)
 
     def carry_flow(self, flow: np.ndarray, name: str) -> np.ndarray:
         """As `carry`, for H x W x 2 flow, whose vectors are scaled and mirrored with the frames."""
         u, v = self.carry(flow.transpose(2, 0, 1), name)
-        return np.stack([u * self.zoom[1], v * np.reshape(self.zoom[0], (-1, 1))], axis=-1, dtype=np.float32)
+        planes = np.stack([u * self.zoom[1], v * np.reshape(self.zoom[0], (-1, 1))], dtype=np.float32)
+        return planes.transpose(1, 2, 0)  # a batch takes planes, so they stay apart in memory
 
     def flipped(self, axis: int) -> "Prepared":
         places, window = [self.rows, self.columns], list(self.window)
