@@ -38,8 +38,7 @@ def vorticity(folder: Path) -> None:
         points, flow = np.dstack(np.meshgrid(x, y)) - 0.5, tacitflow.load()(frames[0], frames[1])
         found = {"OpenPIV": np.gradient(-v, x, axis=1) - np.gradient(u, y, axis=0)}
         planes = {
-            f"window {side}": derived(gradient(flow, side), ["vorticity"])["vorticity"]
-            for side in (3, 9, WINDOW, 17, 21, 27)
+            f"window {side}": derived(gradient(flow, side), ["vorticity"])["vorticity"] for side in (9, WINDOW, 21)
         }
         errors.setdefault("OpenPIV's EPE, in px", []).append(
             np.linalg.norm(np.dstack([u, -v]) - sample(truth, points), axis=-1).mean()

@@ -1,7 +1,10 @@
-"""The score that the manual quotes: the geometric mean, over pairs, of a model's EPE over DIS's."""
+"""What the benchmarks share: pairs with ground truth, the score that the manual quotes, and a timer."""
 
-from collections.abc import Sequence
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +23,7 @@ from tacitflow.inference.pictures import to_bytes
 from tacitflow.utils.randomness import keyed_rng
 
 Labelled = tuple[np.ndarray, np.ndarray, np.ndarray]  # two frames and their true flow
+Key = TypeVar("Key")
 
 
 def real_pairs(root: str) -> dict[str, list[Labelled]]:
@@ -65,7 +69,7 @@ def errors(estimate: Estimate, pairs: Sequence[Labelled]) -> np.ndarray:
 
 
 def show_score(label: str, estimate: Estimate | dict[str, np.ndarray], groups: dict[str, list[Labelled]]) -> float:
-    """In place of an estimator, it takes each group's errors."""
+    """The geometric mean, over pairs, of the EPE over DIS's. In place of an estimator, it takes each group's errors."""
     ours = [errors(estimate, pairs) if callable(estimate) else estimate[name] for name, pairs in groups.items()]
     theirs = [errors(dis_flow, pairs) for pairs in groups.values()]
     score = float(np.exp(np.log(np.concatenate(ours) / np.concatenate(theirs)).mean()))
@@ -73,3 +77,14 @@ def show_score(label: str, estimate: Estimate | dict[str, np.ndarray], groups: d
     sets = (f"{name} {own.mean():.3f} (DIS {dis.mean():.3f})" for name, own, dis in rows)
     print(f"{label}: score {score:.3f}; EPE", ", ".join(sets), flush=True)
     return score
+
+
+def median_seconds(calls: Mapping[Key, Callable[[], object]], turns: int = 15) -> dict[Key, float]:
+    """They take turns, so that a busy machine slows all alike. One more turn comes first, to fill the caches."""
+    seconds: dict[Key, list[float]] = {name: [] for name in calls}
+    for _ in range(1 + turns):
+        for name, call in calls.items():
+            start = time.perf_counter()
+            call()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(own[1:]) for name, own in seconds.items()}

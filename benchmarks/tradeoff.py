@@ -1,8 +1,6 @@
 """Error against time per pair, for a model's presets, OpenCV's methods and RAFT; as a table and a chart."""
 
 import argparse
-import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,18 +9,18 @@ from typing import Any
 import cv2
 import numpy as np
 from matplotlib.figure import Figure
-from scoring import kitti_pair, real_pairs, show_score
+from scoring import kitti_pair, median_seconds, real_pairs, show_score
 
 from tacitflow import load
 from tacitflow.inference.estimator import Estimate
 from tacitflow.inference.pictures import to_bytes
 from tacitflow.models.network import PRESETS
 
-TURNS = 15
 YARDSTICK = ("DIS", "medium")
 FARNEBACK: dict[str, Any] = {"pyr_scale": 0.5, "levels": 5, "winsize": 15, "iterations": 3, "poly_n": 5}
 
 Name = tuple[str, str]  # a method and its preset
+
 
 def classical() -> dict[Name, Estimate]:
     """Each takes two grey uint8 frames."""
@@ -33,21 +31,14 @@ def classical() -> dict[Name, Estimate]:
     calls["Farneback", ""] = partial(cv2.calcOpticalFlowFarneback, **FARNEBACK, poly_sigma=1.2, flags=0)
     return {name: partial(call, flow=None) for name, call in calls.items()}
 
+
 def grey(frame: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(to_bytes(frame), cv2.COLOR_RGB2GRAY)
+
 
 def on_colours(estimate: Estimate) -> Estimate:
     return lambda first, second: estimate(grey(first), grey(second))
 
-def median_seconds(calls: dict[Name, Callable[[], object]]) -> dict[Name, float]:
-    """They take turns, so that a busy machine slows all alike. The first turn does not count."""
-    seconds: dict[Name, list[float]] = {name: [] for name in calls}
-    for _ in range(1 + TURNS):
-        for name, call in calls.items():
-            start = time.perf_counter()
-            call()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(own[1:]) for name, own in seconds.items()}
 
 def chart(seconds: dict[Name, float], scores: dict[Name, float], path: str) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
@@ -63,6 +54,7 @@ def chart(seconds: dict[Name, float], scores: dict[Name, float], path: str) -> N
     axes.grid(alpha=0.3)
     axes.legend(frameon=False, loc="lower left")
     figure.savefig(path, dpi=100)
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -84,6 +76,7 @@ def main() -> None:
         scores[name] = show_score(label, estimate, groups)
     if options.chart:
         chart(seconds, scores, options.chart)
+
 
 if __name__ == "__main__":
     main()

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from scoring import Labelled, kitti_pair, piv_pairs, real_pairs
-from tradeoff import median_seconds
+from scoring import Labelled, kitti_pair, median_seconds, piv_pairs, real_pairs
 
 from tacitflow import load
 from tacitflow.inference.estimator import FlowEstimator
@@ -63,7 +62,7 @@ def main() -> None:
 
     first, second = kitti_pair(options.data)
     run = partial(estimate, first, second)
-    plain, stating = median_seconds({("flow", ""): run, ("both", ""): partial(run, uncertainty=True)}).values()
+    plain, stating = median_seconds({"flow": run, "both": partial(run, uncertainty=True)}).values()
     print(f"it takes {stating / plain - 1:.0%} more time")
     if options.chart:
         chart(curves, options.chart)
