@@ -14,8 +14,7 @@ from tacitflow.config.schema import STAGE_KEY
 from tacitflow.config.stages import plan_phases
 from tacitflow.footage.search.keywords import Reading
 from tacitflow.methods.selection import StageMethods
-from tacitflow.models.earlier.network import EarlierConfig
-from tacitflow.models.weights import BUILT_IN, Weights, read_weights
+from tacitflow.models.weights import BUILT_IN, Weights, model_name, read_weights
 from tacitflow.trainer.jobs.request import Request, lasting_name
 from tacitflow.trainer.launch.start import launch
 from tacitflow.trainer.page import write_report
@@ -25,8 +24,8 @@ from tacitflow.utils.errors import InputError
 
 log = logging.getLogger(__name__)
 
-DISTILLING, DISTILLING_FINE = "fit_distillation", "fit_distillation_fine"  # the configs
-DISTILLING_LARGE = "fit_distillation_large"
+OWN_NETWORK = "tacit"  # the type that the configs are tuned for
+DISTILLING, DISTILLING_OTHERS = "fit_distillation", "fit_distillation_large"  # the configs
 PHOTOMETRIC, FROM_SCRATCH = "fit", "fit_from_scratch"
 PHOTOMETRIC_DATA = {"segments", "scenes_share"}
 MOST_VALIDATIONS = 5  # in a run that is counted in steps
@@ -51,7 +50,7 @@ def run_fit(fit: Fit, request: Request, processes: int | None) -> str | None:
     if fit.from_scratch and request.model:
         raise InputError("A fit from scratch starts from random weights, so it cannot be combined with a model.")
     request = replace(request, layers=_flag_layers(fit))
-    if not request.resume:
+    if not (request.resume or _is_queued_after_an_upgrade(request)):
         name = request.name or re.sub(r"[^\w.-]+", "_", storage.stem(storage.absolute(fit.footage[0]))).strip("_")
         model = lasting_name(request.model or BUILT_IN, request)
         weights = None if fit.from_scratch else read_weights(model)
@@ -68,6 +67,14 @@ def run_fit(fit: Fit, request: Request, processes: int | None) -> str | None:
     return folder
 
 
+def _is_queued_after_an_upgrade(request: Request) -> bool:
+    """If so, the run goes on with its stored config, since the recipes follow the built-in model."""
+    run = request.requeued
+    if not run or model_name(run.built_in()) == model_name(BUILT_IN):
+        return False
+    return bool(run.record()["command"][1:] == list(request.command[1:]))
+
+
 def _recipe(fit: Fit, request: Request, weights: Weights | None) -> str:
     if not weights:
         return FROM_SCRATCH
@@ -75,9 +82,7 @@ def _recipe(fit: Fit, request: Request, weights: Weights | None) -> str:
         log.warning("--segments implies --photometric, as no other recipe uses them.")
     if fit.photometric or request.segments:
         return PHOTOMETRIC
-    if not isinstance(weights.config, EarlierConfig):
-        return DISTILLING_LARGE
-    return DISTILLING_FINE if weights.config.fine_refiner else DISTILLING
+    return DISTILLING if weights.config.type == OWN_NETWORK else DISTILLING_OTHERS
 
 
 def _refuse_unread_settings(request: Request) -> None:
@@ -122,12 +127,6 @@ def _flag_layers(fit: Fit) -> list[Layer]:
 def _model_layer(model: str, weights: Weights, recipe: str) -> Layer:
     """The architecture is the one that the weights name."""
     settings: dict[str, Any] = {"model": weights.config.model_dump(mode="json"), "train.pretrained_model": model}
-    if weights.config.type == "earlier_tacit":
-        settings["model"] |= {
-            "smoother": True,
-            "all_sweeps": True,
-            "as_tested": recipe in (DISTILLING, DISTILLING_FINE),
-        }
-    elif recipe == PHOTOMETRIC:
+    if recipe == PHOTOMETRIC and weights.config.type != OWN_NETWORK:
         settings["train.lr_scheduler.params.max_lr"] = 1e-4  # larger networks are trained at lower rates
     return keyed_layer(weights.source, settings)

@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.formats.frames import to_array, to_tensor
-from tacitflow.inference.extrapolation import NEAR, NEAR_SHARE
 from tacitflow.inference.motion.sampling import blurred
 from tacitflow.ops.distances.ncc import ncc_distance
 from tacitflow.ops.image.checkerboard import checkerboard_split
@@ -22,36 +21,29 @@ from tacitflow.ops.image.warp import lands_inside, pixel_grid, to_unit_square
 PairFlow = Callable[[Tensor, Tensor], Tensor]
 
 ACROSS, DOWN = 3, 2  # the axes to flip along
-ZOOM, ALIGNED_ZOOM = 2.0, 1.4
+ZOOM = 2**0.5
 MATCH_SPACING, MATCH_TOLERANCE = 8, 8.0  # px, for the homography
 BLURS, LEAST_GAIN = (0, 1.5, 3.0), 1e-3  # px, and the share by which a blur must lower the mismatch
 
 # The weights of a candidate's cost, whose softmin mixes the candidates.
-MISMATCH, ROUGHNESS, LEAVING, NARROW_SIGHT = 270.0, 3.0, 5.0, 10.0
-STRAYING = 0.1  # for each px
-SMOOTH = 0.02  # px of roughness that count as none
-REGION = 15  # px; costs are averaged twice over a square of this side
+MISMATCH, DISSENT = 75.0, 5.0
+AGREED = 0.02  # px between candidates that count as none
+REGION = 15  # px; the mismatch is averaged twice over a square of this side
 
 
-def flow_over_views(run: PairFlow, first: Tensor, second: Tensor, student: Tensor | None = None) -> Tensor:
-    """The flow that fits the frames best, region by region, among those of three views and a student's, if any."""
-    plain = run(first, second)
-    large = enlarged(flipped(run, DOWN), ZOOM)(first, second)
-    flows, handicaps = [plain, large], [torch.zeros_like(plain[:, :1]), NARROW_SIGHT * _around(1 - lands_inside(plain))]
-    if (homography := dominant_homography(plain)) is not None:
-        flows.append(aligned(enlarged(flipped(run, ACROSS), ALIGNED_ZOOM), homography)(first, second))
-        near = _length(flows[-1] - plain) <= NEAR + NEAR_SHARE * _length(plain)
-        handicaps.append(torch.where(near, 0, torch.inf))
-    if student is None:
-        return choose_by_evidence(torch.cat(flows), first, second, torch.cat(handicaps))
-    # Where the frames say little, the student's flow is not overruled by one that lies far from it.
-    candidates = torch.cat([*flows, student])
-    straying = STRAYING * _around(_length(candidates - student).nan_to_num(0, 0))
-    return choose_by_evidence(candidates, first, second, torch.cat([*handicaps, handicaps[0]]) + straying)
+def flow_over_views(run: PairFlow, first: Tensor, second: Tensor, *others: Tensor) -> Tensor:
+    """The flow that fits the frames best, region by region, among those of several views and any `others`."""
+    plain, mirrored = run(first, second), enlarged(flipped(run, ACROSS), ZOOM)
+    views = [enlarged(run, ZOOM), enlarged(flipped(run, DOWN), ZOOM**2)]
+    views.append(mirrored if (homography := dominant_homography(plain)) is None else aligned(mirrored, homography))
+    return choose_by_evidence(torch.cat([plain, *(view(first, second) for view in views), *others]), first, second)
 
 
-def choose_by_evidence(flows: Tensor, first: Tensor, second: Tensor, handicaps: Tensor | float = 0) -> Tensor:
-    """One flow from K x 2 x H x W candidates. A candidate is passed over where it is not finite."""
+def choose_by_evidence(flows: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """One flow from K x 2 x H x W candidates. Where the frames say little, it is the one nearest to the others.
+
+    A candidate is passed over where it is not finite.
+    """
     finite = flows.isfinite().all(1, keepdim=True)
     flows = flows.where(finite, 0)
     inside = lands_inside(flows) * finite
@@ -59,8 +51,8 @@ def choose_by_evidence(flows: Tensor, first: Tensor, second: Tensor, handicaps: 
     mismatch = ncc_distance(first.expand_as(seen), seen, noise=1)
     # A candidate that leaves the frame cannot be tested, so it counts as matching as well as the others do.
     mismatch = inside * (mismatch - (mismatch * inside).sum(0) / inside.sum(0).clamp(min=1))
-    roughness = (_length(flows - local_mean(flows, 5)) + SMOOTH).log()
-    costs = _around(MISMATCH * mismatch + ROUGHNESS * roughness - LEAVING * inside) + handicaps
+    distances = torch.stack([(finite * _length(flows - flow)).mean(0) for flow in flows])
+    costs = MISMATCH * _around(mismatch) + DISSENT * (distances + AGREED).log()
     return (torch.where(finite, -costs, -torch.inf).softmax(0) * flows).sum(0, keepdim=True)
 
 

@@ -28,7 +28,7 @@ from tacitflow.losses.objective import Verdict
 from tacitflow.losses.self_teaching import every_estimate_term
 from tacitflow.methods.method import LabelBudget, Method, PairFlows, register_method
 from tacitflow.methods.step import FirstPass, Step
-from tacitflow.models.network import TEACHER, AdjustableNetwork
+from tacitflow.models.network import AdjustableNetwork
 from tacitflow.models.weights import read_weights
 from tacitflow.utils.errors import InputError
 
@@ -74,18 +74,20 @@ class Distillation(Method):
     def labeller(self, pairs: PairSet, flows_of: PairFlows, device: torch.device) -> Callable[[Pair], np.ndarray]:
         teacher = estimator_of(read_weights(self.config.teacher) if self.config.teacher else flows_of.weights, device)
         if isinstance(teacher.module.network, AdjustableNetwork):
-            teacher.module.network.use_preset(TEACHER)
+            teacher.module.network.use_preset("best")
 
         def on_device(*images: np.ndarray) -> list[Tensor]:
             return [to_tensor(image)[None].to(device) for image in images]
 
-        @torch.no_grad()
+        def run(first: Tensor, second: Tensor) -> Tensor:
+            return on_device(one_way(teacher, to_array(first[0]), to_array(second[0])))[0]
+
         def label(pair: Pair) -> np.ndarray:
             frames = pair.frames()
             own = one_way(flows_of.estimator, *frames, flows_of.context(pair, frames))
             first, second, student = on_device(*_completed(teacher, frames), own)
-            flow = to_array(flow_over_views(teacher.module, first, second, student)[0])
-            flow = blurred(flow, best_blur(teacher.module, first, second))
+            flow = to_array(flow_over_views(run, first, second, student)[0])
+            flow = blurred(flow, best_blur(run, first, second))
             return extrapolated(np.where(has_data(frames[0])[..., None] & has_data(frames[1]).any(), flow, np.nan))
 
         return label

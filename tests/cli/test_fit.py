@@ -6,7 +6,6 @@ import pytest
 import tifffile
 from safetensors.torch import load_file
 
-from tacitflow.models.smoother import Smoother
 from tacitflow.models.weights import BUILT_IN, LAST, read_weights
 from tests.clips import panning, write_frames, write_mp4
 from tests.support import (
@@ -30,9 +29,11 @@ def clip(tmp_path):
 
 
 def assert_built_in(path):
-    """With a smoother that changes nothing."""
-    idle = {f"smoother.{name}": tensor for name, tensor in Smoother(bands=4).state_dict().items()}
-    assert_identical(read_weights(str(path)).tensors, read_weights(BUILT_IN).tensors | idle)
+    assert_identical(read_weights(str(path)).tensors, read_weights(BUILT_IN).tensors)
+
+
+def has_learnt(tensors):
+    return any(not each.equal(tensors[name]) for name, each in read_weights(BUILT_IN).tensors.items())
 
 
 @pytest.mark.slow
@@ -44,7 +45,7 @@ def test_fit_then_predict_on_clips_of_mixed_kinds_and_sizes(command, clip, tmp_p
     assert re.fullmatch(r"\d{8}_\d{6}_my_clip", folder.name)
     assert "footage: 10 pairs" in result.out
     assert_built_in(folder / "first.safetensors")
-    assert read_weights(str(folder / "last.safetensors")).tensors["smoother.gains"].all()
+    assert has_learnt(read_weights(str(folder / LAST)).tensors)
     assert list(validation_lines(folder)) == [0, 1, 2, 3]
     assert {"report.html", "best.safetensors"} <= {path.name for path in folder.iterdir()}
     assert list(folder.glob("events.*"))
@@ -154,15 +155,19 @@ def test_what_lies_outside_the_mask_changes_neither_a_fit_nor_its_figures(comman
         figures = json.loads(command("evaluate", "map.tif", *flag, "--json").out)["frames"]
         results.append((read_weights(str(folder / "last.safetensors")).tensors, figures))
     assert_identical(results[0][0], results[1][0])
-    assert results[0][0]["smoother.gains"].all()
+    assert has_learnt(results[0][0])
     assert results[0][1] == results[1][1]
     assert figures["misfit"] < 0.3 * figures["misfit_zero"]
 
 
-def test_a_fit_that_is_queued_again_after_an_upgrade_keeps_its_built_in_model(command, tmp_path):
+def test_a_fit_that_is_queued_again_after_an_upgrade_keeps_its_built_in_model_and_its_recipe(command, tmp_path):
     line = ("fit", write_frames(tmp_path / "frames", panning(2, (48, 64))), "--steps", 1, "--run-dir", "run")
     config = command(*line, "-m", "builtin-2").folder / "config.json"
-    config.write_text(config.read_text().replace("builtin-2", "builtin"))  # as earlier releases wrote it
+    config.write_text(re.sub(r"builtin-\d", "builtin", config.read_text()))  # as earlier releases wrote it
+    config.write_text(config.read_text().replace('"samples_per_label": 50', '"samples_per_label": 40'))
+    assert "holds a run whose" in command(*line).refusal()  # another command made it
+    record = config.with_name("run.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"command": ["tacitflow", *map(str, line)]}))
     assert "This run is complete" in "".join(command(*line)[1:])
 
 

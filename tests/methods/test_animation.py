@@ -53,10 +53,11 @@ def test_pixels_without_data_teach_nothing():
     assert not animated(batch, AnimationConfig(size=(32, 32), objects=0, small_objects=0)).visible.any()
 
 
-def test_the_built_in_recipe_teaches_flow_and_uncertainty_and_nothing_else(command):
+def test_it_teaches_flow_and_uncertainty_and_nothing_else(command):
     short = options("train.epoch_num=1", "train.epoch_size=1", "train.batch_size=1", "train.validate_first=false")
     small = options("data.scenes.size=[48,48]", "methods.animation.size=[48,48]")
-    (line,) = step_lines(command("-c", "builtin_3", *short, *small).folder).values()
+    small += options("methods.collage=null", "methods.uncertainty={}")
+    (line,) = step_lines(command("-c", "tacit", *short, *small).folder).values()
     terms = {key: value for key, value in line.items() if key.startswith("loss/")}
     assert set(terms) == {"loss/animation", "loss/uncertainty"}
     assert np.isfinite(list(terms.values())).all()

@@ -8,7 +8,7 @@ import tifffile
 
 from tacitflow import load
 from tacitflow.formats.flow_files import read_flow
-from tacitflow.models.weights import read_weights
+from tacitflow.models.weights import SHIPPED, read_weights
 from tests.clips import panning, write_frames
 from tests.support import PLUGIN, assert_identical, checkpoint, options, step_lines, validation_lines
 
@@ -103,7 +103,7 @@ def test_labelling_stops_after_its_share_of_the_minutes(command, tiny, tmp_path,
     assert "Labelling" not in command(*line, "--run-dir", "run").out
     assert gaps(result.folder, "fitted")[0] == figures[0]
     assert 4 < len(labels(result.folder, "step")) <= 0.3 * 30 + 1
-    assert json.loads((result.folder / "config.json").read_text())["methods"]["distillation"]["teacher"] == "builtin-3"
+    assert json.loads((result.folder / "config.json").read_text())["methods"]["distillation"]["teacher"] == SHIPPED[-1]
     assert np.abs(read_flow(str(min(labels(result.folder, "step").values()))) - (2, 1))[8:-8, 8:-8].mean() < 0.1
 
 
