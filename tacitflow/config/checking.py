@@ -91,6 +91,8 @@ def _config(values: dict[str, Any]) -> Config:
     schema: Any = TRAINERS.schemas[outline.trainer]
     if key := min(FLAT_KEYS.keys() & schema.model_fields.keys(), default=None):
         raise _Mistake(("trainer",), f"its key {key} stands for methods.{FLAT_KEYS[key]}; give it another name.")
+    if hasattr(TRAINERS.builders[outline.trainer], "lessons"):  # it would train without them, and never say so
+        raise _Mistake(("trainer",), "its hook lessons is now named self_teaching_views; rename it.")
     train = {key: value for key, value in outline.train.items() if not STAGE_KEY.fullmatch(key)}
     base = {"loss": outline.loss, "methods": outline.methods, "train": train}
     return Config(

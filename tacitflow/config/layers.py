@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tacitflow import storage
-from tacitflow.config.migrations import migrated_run
+from tacitflow.config.migrations import check_new, migrated_run
 from tacitflow.config.registry import TYPED_SECTIONS
 from tacitflow.utils.errors import InputError
 
@@ -38,6 +38,8 @@ def read_layers(name: str) -> list[Layer]:
         values = _read_object(url)
         if storage.name(url) == "config.json" and storage.is_file(storage.join(storage.parent(url), "run.json")):
             values = migrated_run(values, url)
+        else:
+            check_new(values, url)
         parent = values.pop("base_configs", None)
         layers.insert(0, Layer(url, values))
         if parent is None:
@@ -120,7 +122,9 @@ def option_layer(option: str) -> Layer:
         value = _parse(text, source)
     except json.JSONDecodeError:
         value = _parse(_as_json(text), source)
-    return keyed_layer(source, {key.strip(): value})
+    layer = keyed_layer(source, {key.strip(): value})
+    check_new(layer.values, source)
+    return layer
 
 
 def _as_json(text: str) -> str:

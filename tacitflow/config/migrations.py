@@ -3,6 +3,7 @@
 from typing import Any
 
 from tacitflow.config.aliases import move, translate
+from tacitflow.utils.errors import InputError
 
 _FLAT_KEYS = {  # in `train`, and their places in `methods`
     "split_noise": "photometric.split_noise",
@@ -21,7 +22,7 @@ def migrated_keys(values: dict[str, Any], source: str) -> dict[str, Any]:
     if isinstance(model := values.get("model"), dict) and model.get("type", "tacit") == "tacit":
         move(values, "model.rival", "model.second_hypothesis", source)
         if "type" in model and model.keys() & {"generation", "size"}:  # today's `tacit` has neither key
-            model["type"] = "earlier_tacit"
+            values["model"] = {"generation": 1, **model, "type": "earlier_tacit"}
     return values
 
 
@@ -44,6 +45,14 @@ def migrated_run(values: dict[str, Any], source: str) -> dict[str, Any]:
         return {name: migrated(each, name) for name, each in value.items()}
 
     return migrated(migrated_keys(values, source), "")
+
+
+def check_new(value: Any, source: str, key: str = "") -> None:
+    """Refuse, in a config that no run has stored, what only `migrated_run` may set."""
+    if key == "planes" and isinstance(value, dict) and value.get("lenient"):
+        raise InputError(f"{source}: planes.lenient is only for the stored runs of earlier releases; remove it.")
+    for name, each in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        check_new(each, source, str(name))
 
 
 def migrated_tensor_name(name: str) -> str:

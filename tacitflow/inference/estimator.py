@@ -32,9 +32,9 @@ from tacitflow.losses.occlusion import stays_in_view
 from tacitflow.models.network import PRESETS, TWO_FRAMES, AdjustableNetwork, Inputs, Neighbours, run_network
 from tacitflow.models.weights import BUILT_IN, Weights, is_built_in, read_weights
 from tacitflow.ops import cpu
-from tacitflow.ops.control import known
 from tacitflow.ops.image.segments import resize_ids
 from tacitflow.ops.image.warp import resize_flow
+from tacitflow.ops.sizes import known
 from tacitflow.segments.choice import Remembering
 from tacitflow.segments.masks import numbered
 from tacitflow.utils.allocator import keep_some_freed_memory
@@ -87,9 +87,6 @@ class FlowModule(nn.Module):
         motion = motion if torch.compiler.is_exporting() else refusing_bytes(motion, frames)
         motion = mapped(Tensor.double, motion) if first.dtype == torch.float64 else motion
         return motion if backward or occlusion else motion.flow
-
-    def flow(self, frames: Sequence[Tensor]) -> Tensor:
-        return self.motion(frames, 0, FLOW_ONLY).flow
 
     def motion(
         self, frames: Sequence[Tensor], earlier: int, asked: Asked, segments: Tensor | None = None

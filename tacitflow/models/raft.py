@@ -13,13 +13,12 @@ from torch import Tensor, nn
 from tacitflow.config.registry import MODELS
 from tacitflow.config.schema import ModelConfig
 from tacitflow.models.network import Flows
-from tacitflow.ops.control import known
 from tacitflow.ops.image.layout import channels_last, swap
 from tacitflow.ops.image.upsample import bilinear_upsample, convex_upsample
 from tacitflow.ops.image.warp import full_precision, pixel_grid
 from tacitflow.ops.layers.convolution import Conv
 from tacitflow.ops.matching.cost_pyramid import AllPairs, OnDemand
-from tacitflow.ops.sizes import greater
+from tacitflow.ops.sizes import greater, known
 
 STRIDE = 8
 LEVELS = 4

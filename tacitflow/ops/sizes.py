@@ -5,6 +5,11 @@ from typing import Any
 import torch
 
 
+def known(*sizes: object) -> bool:
+    """Whether they are numbers. A branch on a symbol would bind the graph to the sizes that take it."""
+    return not any(isinstance(each, torch.SymInt) for each in sizes)
+
+
 def lesser(one: Any, two: Any) -> Any:
     return min(one, two) if isinstance(one, int) and isinstance(two, int) else torch.sym_min(one, two)
 

@@ -1,41 +1,33 @@
 import cv2
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
 import tacitflow
 from tacitflow.inference.provenance import provenance_of
+from tacitflow.models.tacit.network import PRESETS, Preset
 from tests.clips import panning, write_frames
 from tests.support import PLUGIN, REPO
 
 
 @pytest.mark.slow
-def test_one_graph_of_the_built_in_model_takes_any_batch_and_size(command, real_data):
+def test_one_graph_of_the_built_in_model_takes_any_batch_and_size(command, real_data, monkeypatch):
+    monkeypatch.setitem(PRESETS, "default", Preset(1, (0, 1), 3, (3,)))  # passes are slow to trace, and all alike
     exported = command("export")
     assert "W:onnxruntime" not in exported.err
+    assert str(REPO).encode() not in exported.folder.read_bytes()
+    assert not {node.op_type for node in onnx.load(exported.folder).graph.node} & {"If", "Loop"}
     session, estimator = onnxruntime.InferenceSession(exported.folder), tacitflow.load()
     assert session.get_modelmeta().custom_metadata_map == provenance_of(None, estimator) | {"preset": "default"}
     scene = min(real_data.glob("middlebury/other-data/*"))
     whole = np.stack([cv2.imread(str(scene / f"frame{n}.png"), cv2.IMREAD_COLOR_RGB) for n in (10, 11)])
-    for height, width in [(17, 33), (80, 65), (161, 81), (321, 323)]:
+    for height, width in [(16, 16), (17, 33), (80, 65), (161, 81), (321, 323)]:
         first = whole[: 2 if height < 100 else 1, :height, :width]
         second = whole[::-1][: len(first), :height, :width]
         inputs = {f"frame{n}": each.transpose(0, 3, 1, 2) / np.float32(255) for n, each in ((1, first), (2, second))}
         (flow,) = session.run(["flow"], inputs)
         assert np.linalg.norm(flow.transpose(0, 2, 3, 1) - estimator(first, second), axis=-1).mean() < 1e-3
-    with pytest.raises(Exception, match="out of data bounds"):
-        session.run(["flow"], dict.fromkeys(inputs, np.zeros((1, 3, 8, 64), np.float32)))
-
-
-@pytest.mark.slow
-def test_the_built_in_model_runs_in_onnxruntime_on_real_frames(command, real_data):
-    path = command("export", "--size", "17x33").folder
-    assert str(REPO).encode() not in path.read_bytes()
-    scene = min(real_data.glob("middlebury/other-data/*"))
-    frames = [cv2.imread(str(scene / f"frame{n}.png"), cv2.IMREAD_COLOR_RGB)[200:217, 200:233] for n in (10, 11)]
-    inputs = {f"frame{n}": frame.transpose(2, 0, 1)[None] / np.float32(255) for n, frame in enumerate(frames, 1)}
-    (flow,) = onnxruntime.InferenceSession(path).run(["flow"], inputs)
-    np.testing.assert_allclose(flow[0].transpose(1, 2, 0), tacitflow.load()(*frames), atol=1e-3)
 
 
 def test_an_export_replaces_a_file_only_when_told(command, tiny, tmp_path):

@@ -69,7 +69,7 @@ def test_our_network_starts_from_the_built_in_weights(command, real_data, name, 
     assert min(step_lines(folder)[1][key] for key in ("loss/ncc", "loss/collage", "grad_norm")) > 0
 
 
-@pytest.mark.parametrize("model", ['{"type": "pwclite"}', '{"type": "tacit", "generation": 2}'])
+@pytest.mark.parametrize("model", ['{"type": "pwclite"}', '{"type": "tacit"}'])
 def test_any_model_trains_under_smurf(command, model):
     settings = options(f"model={model}", "train.batch_size=1", "train.epoch_size=2", "data.scenes.val_count=1")
     lines = step_lines(command("-c", "smurf_scenes", "--DEBUG", *settings).folder)

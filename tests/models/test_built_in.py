@@ -25,7 +25,7 @@ def test_particles_and_speckle_are_measured_to_lab_precision(builtin):
 def test_the_uncertainty_finds_the_errors_and_states_their_size(builtin):
     stated, true, _, curves = zip(*(measured(builtin, pair) for pair in generated_pairs(6)["generated"]), strict=True)
     assert 0.5 < np.mean(stated) / np.mean(true) < 2
-    assert np.mean(curves, axis=0)[0, TENTH] < 0.6  # a guess would leave 1
+    assert np.mean(curves, axis=0)[0, TENTH] < 0.5  # a guess would leave 1
 
 
 @pytest.mark.parametrize("preset", ["fast", "default", "best"])
@@ -41,6 +41,6 @@ def test_asking_for_the_uncertainty_leaves_the_flow_alone(preset, size):
 def test_each_generation_is_had_by_its_name(command, tmp_path):
     frames = panning(2)
     folder = write_frames(tmp_path / "in", frames)
-    second, third = (np.load(command("predict", folder, "-m", f"builtin-{n}", "-o", f"{n}.npy").folder) for n in (2, 3))
-    np.testing.assert_allclose(third, tacitflow.load()(*frames), atol=1e-4)
-    assert np.abs(second - third).max() > 0.01
+    flows = [np.load(command("predict", folder, "-m", f"builtin-{n}", "-o", f"{n}.npy").folder) for n in (2, 3, 4)]
+    np.testing.assert_allclose(flows[-1], tacitflow.load()(*frames), atol=1e-4)
+    assert min(np.abs(flows[place] - flows[place - 1]).max() for place in range(3)) > 0.01

@@ -1,3 +1,5 @@
+"""What a user of the default model can count on."""
+
 import cv2
 import numpy as np
 import pytest
@@ -5,12 +7,11 @@ import torch
 
 import tacitflow
 from tacitflow.inference.estimator import both_ways
-from tacitflow.models.earlier.network import EarlierConfig
 from tacitflow.models.network import PRESETS, get_model
+from tacitflow.models.tacit.network import TacitConfig
 from tacitflow.ops.reference import reference_ops
 from tacitflow.utils.errors import InputError
 from tests.clips import panning, write_frames
-from tests.released.test_formats import TACIT
 from tests.support import PLUGIN, options, scene_tensors, validation_lines
 
 
@@ -79,7 +80,6 @@ def test_the_module_takes_batches_and_passes_gradients_to_the_frames(builtin):
     assert builtin.module(first[:, :1], second[:, :1]).shape == flows.shape
 
 
-@pytest.mark.usefixtures("early_restart")
 def test_half_precision_stays_close_on_wide_frames(builtin):
     first, second = torch.tensor(panning(2, (48, 1242))).permute(0, 3, 1, 2)[:, None] / 255
     with torch.no_grad():
@@ -90,28 +90,6 @@ def test_half_precision_stays_close_on_wide_frames(builtin):
     assert (rough - exact)[..., 1000:].norm(dim=1).mean() < 0.05
 
 
-@pytest.fixture
-def early_restart(monkeypatch):
-    """So that small frames reach the fusion."""
-    monkeypatch.setattr("tacitflow.models.earlier.network.RESTART_GRID", 2)
-
-
-@pytest.mark.usefixtures("early_restart")
-@pytest.mark.parametrize("weights", [None, TACIT])
-def test_the_fast_path_agrees_with_the_plain_one(weights):
-    model = tacitflow.load(weights, device="cpu").module.network.double()
-    first, second = (frame.double() for frame in scene_tensors(size=(48, 64))[:2])
-
-    def flows_and_gradients(plain):
-        with reference_ops(plain):
-            flows = model(first, second, both_ways=True)
-            total = sum(flow.square().mean() for flow in (*flows.forward, *flows.backward, *flows.uncertainty))
-            return flows.forward[0], torch.autograd.grad(total, list(model.parameters()))
-
-    torch.testing.assert_close(flows_and_gradients(False), flows_and_gradients(True), rtol=1e-4, atol=1e-5)
-
-
-@pytest.mark.usefixtures("early_restart")
 def test_the_c_kernels_give_the_plain_flow(builtin):
     first, second = scene_tensors(size=(75, 110))[:2]
     with reference_ops():
@@ -137,15 +115,6 @@ def test_slower_presets_make_less_error():
     assert best < default < fast
 
 
-@pytest.mark.parametrize("all_sweeps", [False, True])
-def test_with_all_sweeps_training_refines_as_the_default_preset_does(all_sweeps):
-    model = get_model(EarlierConfig(type="earlier_tacit", generation=2, all_sweeps=all_sweeps, test_passes=2))
-    model.preset = model.preset._replace(passes=(1,), last=1)
-    pair = scene_tensors(size=(48, 64))[:2]
-    trained, used = (model.train(mode)(*pair).forward[0] for mode in (True, False))
-    assert torch.allclose(trained, used, atol=1e-4) == all_sweeps
-
-
 def test_the_flag_picks_the_preset(command, tmp_path):
     frames = panning(2, (100, 120))
     path = command("predict", write_frames(tmp_path / "in", frames), "-o", "flow.npy", "--preset", "fast").folder
@@ -159,11 +128,8 @@ def test_a_preset_that_cannot_be_had_is_explained(command, tiny):
     assert "for tacit models" in command("export", "-m", tiny().folder, "--preset", "fast", *PLUGIN).refusal()
 
 
-@pytest.mark.usefixtures("early_restart")
-@pytest.mark.parametrize("generation", [1, 2])
-@pytest.mark.parametrize("size", ["small", "medium", "large"])
-def test_no_tensor_is_made_on_a_default_device(size, generation):
-    model = get_model(EarlierConfig(type="earlier_tacit", size=size, generation=generation, second_hypothesis=True))
+def test_no_tensor_is_made_on_a_default_device():
+    model = get_model(TacitConfig(type="tacit"))
     first, second = scene_tensors(size=(32, 48))[:2]
     with torch.device("meta"):
         assert model(first, second, both_ways=True).backward[0].isfinite().all()

@@ -12,6 +12,7 @@ SHORT = options(
     *("train.epoch_num=1", "train.epoch_size=1", "train.batch_size=1", "train.validate_first=false"),
     *("data.scenes.val_count=1", "data.scenes.size=[32,32]", "methods.collage.size=[32,32]"),
 )
+EARLIER = '{"type": "earlier_tacit"}'
 RAFT = '{"type": "raft", "size": "small", "iterations": 1}'
 
 
@@ -23,14 +24,14 @@ def has(folder, key):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("key", ["second_hypothesis", "smoother", "uncertainty"])
-def test_a_part_can_be_added_then_follows_the_weights_and_can_be_dropped(command, tmp_path, key):
+@pytest.mark.parametrize(("model", "key"), [(EARLIER, "second_hypothesis"), (RAFT, "uncertainty")])
+def test_a_part_can_be_added_then_follows_the_weights_and_can_be_dropped(command, tmp_path, model, key):
     def run(*arguments, config="tacit"):
-        return command("-c", config, *SHORT, *options(f"model={RAFT}") * (key == "uncertainty"), *arguments).folder
+        return command("-c", config, *SHORT, *options(f"model={model}"), *arguments).folder
 
     without = run()
     added = run("-m", without, *options(f"model.{key}=true"))
-    (tmp_path / "off.json").write_text(json.dumps({"base_configs": "tacit", "model": {key: False}}))
+    (tmp_path / "off.json").write_text(json.dumps({"base_configs": "tacit", "model": json.loads(model) | {key: False}}))
     dropped = [run("-m", added, *options(f"model.{key}=false"))]
     dropped += [run("-m", added, config="off.json")] if key != "uncertainty" else []
     assert [has(each, key) for each in (without, added, run("-m", added))] == [False, True, True]
@@ -39,23 +40,9 @@ def test_a_part_can_be_added_then_follows_the_weights_and_can_be_dropped(command
     torch.testing.assert_close(after, {name: before[name] for name in after}, rtol=0, atol=0)
 
 
-def test_the_built_in_model_trains_without_its_second_hypothesis(command):
-    folder = command("-c", "tacit", "-m", "builtin", *SHORT, "--set", "model.second_hypothesis=false").folder
-    assert not has(folder, "second_hypothesis")
-
-
-def test_an_added_fusion_learns(command):
-    large = options("methods.collage.size=[128,128]", "methods.collage.objects=2", "model.second_hypothesis=true")
-    folder = command("-c", "tacit", *SHORT, *large).folder
-    weights = [read_weights(str(folder / f"{name}.safetensors")).tensors for name in ("first", "last")]
-    assert not torch.equal(*(each["judge.decoder.head.weight"] for each in weights))
-
-
 @pytest.mark.slow
 def test_a_fork_can_add_a_part_and_drop_it(tiny, command):
-    short = options(
-        "model.type=earlier_tacit", "model.generation=2", "train.epoch_size=1", "train.batch_size=1", "train.ema=0.9"
-    )
+    short = options("model.type=earlier_tacit", "train.epoch_size=1", "train.batch_size=1", "train.ema=0.9")
     folder = command("--resume", tiny(*short).folder, *options("model.smoother=true", "train.epoch_num=6")).folder
     assert read_weights(str(folder / "last.safetensors")).tensors["smoother.gains"].all()
     folder = command("--resume", folder, *options("model.smoother=false", "train.epoch_num=7")).folder

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tacitflow.models.smoother import Smoother
+from tacitflow.models.earlier.smoother import Smoother
 
 
 @pytest.mark.parametrize("size", [(1, 1), (9, 17), (48, 64)])

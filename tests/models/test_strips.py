@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import tacitflow
-from tacitflow.models.network import get_model
 from tacitflow.ops.image import strips
 from tacitflow.ops.matching.global_search import Alignment, Similarity
 from tacitflow.ops.reference import reference_ops
@@ -30,15 +29,11 @@ def thin_strips(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("fine", "plain", "both_ways"), [(False, False, True), (True, False, False), (True, True, False)]
+    ("name", "plain", "both_ways"), [("builtin-2", False, True), ("builtin-3", True, False), ("builtin", True, True)]
 )
 @torch.no_grad()
-def test_strips_give_the_flow_of_the_whole(thin_strips, fine, plain, both_ways):
-    builtin = tacitflow.load(device="cpu").module.network
-    network = get_model(builtin.config.model_copy(update={"fine_refiner": fine})).eval()
-    for each in network.parameters():  # so that a part which the built-in weights lack does something
-        each.normal_(std=0.03, generator=torch.Generator().manual_seed(0))
-    network.load_state_dict(builtin.state_dict(), strict=False)
+def test_strips_give_the_flow_of_the_whole(thin_strips, name, plain, both_ways):
+    network = tacitflow.load(name, device="cpu").module.network
     pair = scene_tensors(size=(301, 53), max_shift=12)[:2]
     with reference_ops(plain):
         whole = network(*pair, both_ways=both_ways)

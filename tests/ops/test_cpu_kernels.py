@@ -36,7 +36,7 @@ from tacitflow.ops.matching.candidates import (
 )
 from tacitflow.ops.matching.clues import Evidence, clues, roughness, seen_along
 from tacitflow.ops.matching.correlation import correlation
-from tacitflow.ops.matching.search import near_search, wide_search
+from tacitflow.ops.matching.search import near_search
 from tacitflow.ops.reference import reference_ops
 from tacitflow.ops.variational.constancy import constancy
 from tacitflow.ops.variational.relax import chebyshev, differences, variational_step
@@ -229,18 +229,13 @@ def test_unit_vectors_and_soft_argmax(kernels):
         )
 
 
-def test_searches(kernels):
+def test_the_near_search(kernels):
     for seed in SEEDS:
-        ours, theirs, near_best = images(seed, 16, 16, 1, most=(24, 12, 130)[seed % 3])
+        ours, theirs = images(seed, 16, 16, most=(24, 12, 130)[seed % 3])
         for place in range(3):
             assert_same_values("search", lambda *given, place=place: near_search(*given)[place], ours, theirs)
-        assert_same_values("search", lambda *given: torch.cat(wide_search(*given), dim=1), ours, theirs, near_best)
     ours = torch.randn(1, 16, 55, 171)  # several tiles each way
     assert_same_values("search", lambda *given: torch.cat(near_search(*given), dim=1), ours, ours.roll(2, 3))
-    leap = wide_search(ours, ours.roll((-5, 7), (2, 3)), ours[:, :1])[0][0, :, 8:, :-8]
-    assert leap.flatten(1).unique(dim=1).tolist() == [[7], [-5]]
-    blank = torch.zeros(1, 16, 9, 20)  # of tied scores, the first wins
-    assert_same_values("search", lambda *given: wide_search(*given)[0], blank, blank, blank[:, :1])
 
 
 def test_clues(kernels):

@@ -61,7 +61,10 @@ def test_the_third_built_in_model_gives_the_flow_that_it_gave(preset):
 def test_a_first_generation_run_resumes_and_todays_recipes_go_on_from_it(command, tmp_path):
     run = command("--resume", shutil.copytree(VERSION_1 / "tacit_run", tmp_path / "run")).folder
     assert list(step_lines(run)) == [1, 2]
-    short = options("model.smoother=true", "train.epoch_num=1", "train.epoch_size=3", "methods.collage.size=[32,32]")
+    assert "model.type is earlier_tacit, not tacit" in command("-c", "tacit", "-m", run).refusal()
+    short = options(
+        "model.type=earlier_tacit", "train.epoch_num=1", "train.epoch_size=3", "methods.collage.size=[32,32]"
+    )
     for start in ("--resume", "-m"):
         folder = command("-c", "tacit", start, run, *short, *options("data.scenes.val_count=1")).folder
         assert read_weights(str(folder)).config.generation == 1
@@ -93,6 +96,10 @@ def test_a_runs_config_file_opens_but_a_new_config_has_no_old_keys(tmp_path):
     for setting in ("model.rival=false", "data.planes.strict=false"):
         with pytest.raises(InputError, match="there is no such key"):
             config_of("tacit", setting)
+    (tmp_path / "mine.json").write_text('{"data": {"train": [{"sets": [{"keys": {"planes": {"lenient": true}}}]}]}}')
+    for given in ((tmp_path / "mine.json",), ("tacit", "data.planes.lenient=true")):
+        with pytest.raises(InputError, match="only for the stored runs"):
+            config_of(*given)
 
 
 def test_a_run_that_names_a_slice_which_its_frames_lack_still_resumes(tiny, command, tmp_path):

@@ -7,7 +7,7 @@ from benchmarks.counting import META
 from tacitflow.config.schema import TrainConfig
 from tacitflow.models.network import get_model, run_network
 from tacitflow.models.weights import SHIPPED, read_weights
-from tacitflow.ops.reference import tracing
+from tacitflow.ops.reference import reference_ops
 from tacitflow.trainer.forward import adapt_forward
 from tacitflow.trainer.parallel.trace import ModuleTrace
 from tests.mps import not_on_mps
@@ -22,7 +22,7 @@ def switched_on(config):
 
 
 def largest_networks():
-    """Those of the recipes, and as `fit` trains them; less those whose every part another one has too."""
+    """Those of the recipes, and an earlier one as `fit` trained it; less those whose every part another one has too."""
     fitted = read_weights("builtin-3").config.model_copy(update={"smoother": True, "as_tested": True, "test_passes": 1})
     named = [*((name.split()[0], phase.config.model) for name, phase in shipped_phases()), ("fit of builtin-3", fitted)]
     configs = {switched_on(config): (name, config) for name, config in named}
@@ -47,7 +47,7 @@ def test_a_shipped_network_compiles_as_one_graph(name, monkeypatch):
     model, pair = model.double(), pair.double()  # an untrained network magnifies the rounding of fp32
     parts = {part for part in model.children() if list(part.parameters()) and not isinstance(part, torch.nn.ModuleList)}
     hooks = [part.register_forward_hook(lambda part, *_: called.add(part)) for part in parts]
-    with tracing():  # the compiler gets the plain forms too
+    with reference_ops():  # the compiler gets the plain forms too
         expected = run_network(model, config, pair, segments, both_ways=True)
     assert called == parts
     for hook in hooks:

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 TOLERANCE = 0.01  # px, on average
 USUAL_SIZE = (480, 640)
-# Each has another depth of `tacit`'s pyramid. Sides are odd and even, and so is what is left of them after halving.
+# Sides are odd and even, and so is what is left of them after halving.
 # The last is so wide that a coarse stage shrinks it.
 CHECKED_SIZES = ((64, 81), (131, 100), (203, 334), (64, 1700))
 
@@ -32,18 +32,17 @@ def to_onnx(module: FlowModule, metadata: Mapping[str, str], pair: Pair | None =
     """For one pair of the size of this one. Without it, for any batch and size if the network allows that."""
     if not (find_spec("onnxscript") and find_spec("onnxruntime")):
         raise InputError("Exporting needs onnxscript and onnxruntime; install tacitflow's onnx extra.")
-    from tacitflow.inference.export.recording import OneSizeOnly, for_any_size, for_one_size
+    from tacitflow.inference.export.recording import for_any_size, for_one_size
 
     if pair is None:
-        try:
-            model = for_any_size(module)
-        except OneSizeOnly as reason:
-            size = module.size or USUAL_SIZE
-            log.warning("This model gets a graph for %s only, as %s; --size sets another.", show_size(size), reason)
-            pair = generated_pairs(size, 1)
-        else:
+        if model := for_any_size(module):
             batches = [generated_pairs(size, 1 if place else 2) for place, size in enumerate(CHECKED_SIZES)]
             return _checked(model, None, metadata, module, batches)
+        size = module.size or USUAL_SIZE
+        log.warning(
+            "This model depends on the frames' size, so its graph is for %s only; --size sets another.", show_size(size)
+        )
+        pair = generated_pairs(size, 1)
     size = (pair[0].shape[2], pair[0].shape[3])
     return _checked(for_one_size(module, size), size, metadata, module, [pair])
 

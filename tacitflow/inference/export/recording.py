@@ -1,4 +1,4 @@
-"""A network's graph: from our tracer or, for operations that it does not know, from torch's exporter."""
+"""A network's graph: traced by torch's exporter, and folded by onnxruntime."""
 
 import logging
 import warnings
@@ -10,79 +10,48 @@ import onnxruntime
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode
 
 from tacitflow.formats.frames import Size
 from tacitflow.inference.estimator import FlowModule
 from tacitflow.inference.export.checks import INPUTS, OUTPUT
-from tacitflow.inference.export.tracer import trace
-from tacitflow.inference.export.tracer.graph import OPSET
-from tacitflow.inference.export.tracer.values import Untraceable
+from tacitflow.inference.export.sizes import AXES, holds_for_any_size
 from tacitflow.ops.reference import reference_ops
 
-log = logging.getLogger(__name__)
-
-SMALLEST_SIDE = 16
-LARGE = (2, 3, 2161, 4096)  # a batch of frames, which are never read
+OPSET = 18
+TRACED = (2, 3, 203, 334)  # a batch of frames, which are never read
 
 
-class OneSizeOnly(Exception):
-    """Its text is the reason."""
-
-
-def for_any_size(module: FlowModule) -> onnx.ModelProto:
-    try:
-        return _declared(trace(module.flow, INPUTS, OUTPUT, None), None)
-    except Exception as error:  # a network's code may do anything with a stand-in
-        reason = _reason(error)
-    sides = {axis: torch.export.Dim(name, min=SMALLEST_SIDE) for axis, name in ((2, "height"), (3, "width"))}
-    try:
-        return _declared(_by_torch(module, (2, 3, 203, 334), [{0: torch.export.Dim("batch"), **sides}] * 2), None)
-    except Exception:
-        raise OneSizeOnly(reason) from None
+def for_any_size(module: FlowModule) -> onnx.ModelProto | None:
+    """None if the network's work depends on the frames' size."""
+    if getattr(module.network, "one_size_only", False):  # which saves a slow trace
+        return None
+    program = _traced(module, TRACED, [dict.fromkeys(AXES, torch.export.Dim.AUTO)] * 2)
+    return _declared(_graph(program), None) if holds_for_any_size(program) else None
 
 
 def for_one_size(module: FlowModule, size: Size) -> onnx.ModelProto:
-    try:
-        return _declared(trace(module.flow, INPUTS, OUTPUT, size), size)
-    except Exception as error:
-        log.info("This model needs torch's exporter, which may take minutes, as %s.", _reason(error))
-    return _declared(_by_torch(module, (1, 3, *size), None), size)
-
-
-def _reason(error: Exception) -> str:
-    log.debug("The tracer stopped.", exc_info=error)
-    return str(error) if isinstance(error, Untraceable) else "its code cannot be traced"
+    return _declared(_graph(_traced(module, (1, 3, *size), None)), size)
 
 
 @torch.no_grad()
-def _by_torch(module: FlowModule, shape: tuple[int, ...], dynamic_shapes: Any) -> onnx.ModelProto:
+def _traced(module: FlowModule, shape: tuple[int, ...], dynamic_shapes: Any) -> ExportedProgram:
+    with reference_ops(), _SamplingNodes():
+        return torch.export.export(module, (torch.zeros(shape), torch.zeros(shape)), dynamic_shapes=dynamic_shapes)
+
+
+@torch.no_grad()
+def _graph(traced: ExportedProgram) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists optional packages that it did not find
-    with reference_ops(), _SamplingNodes(), warnings.catch_warnings(action="ignore", category=FutureWarning):
-        frames = torch.zeros(shape), torch.zeros(shape)
-        given: dict[str, Any] = {"input_names": INPUTS, "output_names": [OUTPUT]}
-        # Left to itself, the ONNX exporter assumes that a graph holds for all sizes.
-        if getattr(module.network, "never_branches", False):
-            sizes = dynamic_shapes and [dict.fromkeys(each, torch.export.Dim.DYNAMIC) for each in dynamic_shapes]
-            given |= {"model": module, "args": frames, "dynamic_shapes": sizes}
-        else:
-            given["model"] = _proven(module, frames, dynamic_shapes)
-        program = torch.onnx.export(**given, opset_version=OPSET, optimize=False, verbose=False)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        program = torch.onnx.export(
+            traced, input_names=INPUTS, output_names=[OUTPUT], opset_version=OPSET, optimize=False, verbose=False
+        )
     assert program
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     return _folded(program.model_proto)
-
-
-def _proven(module: FlowModule, frames: tuple[Tensor, Tensor], dynamic_shapes: Any) -> torch.export.ExportedProgram:
-    """torch lets a branch on the frames' area pass, so large frames must give the same program as small ones."""
-    traced = torch.export.export(module, frames, dynamic_shapes=dynamic_shapes)
-    if dynamic_shapes:
-        large = torch.empty(LARGE), torch.empty(LARGE)
-        again = torch.export.export(module, large, dynamic_shapes=dynamic_shapes)
-        if again.graph_module.code != traced.graph_module.code:
-            raise OneSizeOnly("its code branches on the frames' size")
-    return traced
 
 
 def _folded(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -1,3 +1,3 @@
 """The networks of earlier releases. They are frozen: released weights depend on every number in this folder."""
 
-from tacitflow.models.earlier import generations  # noqa: F401 (it registers itself)
+from tacitflow.models.earlier import network  # noqa: F401 (it registers itself)

@@ -12,8 +12,7 @@ from tacitflow.ops.constants import constant
 from tacitflow.ops.image.filters import local_mean
 from tacitflow.ops.image.layout import swap
 from tacitflow.ops.image.warp import lands_inside, no_autocast, pixel_grid, sample
-from tacitflow.ops.reference import known_to_be_empty, rows_in_use
-from tacitflow.ops.sizes import lesser
+from tacitflow.ops.reference import known_to_be_empty
 
 MOST_PLACES = 512  # in each frame
 CELLS_A_PLACE = 24  # at least
@@ -49,7 +48,7 @@ def far_search(images: Tensor, flows: Tensor) -> Tensor:
 def _worst_places(costs: Tensor) -> Tensor:
     """The (x, y) of the cells with the largest costs around them, as N x 2 x K x 1."""
     height, width = costs.shape[2:]
-    count = lesser(height * width // CELLS_A_PLACE + 1, MOST_PLACES)
+    count = min(height * width // CELLS_A_PLACE + 1, MOST_PLACES)
     places = local_mean(costs.sqrt(), 3).flatten(1).topk(count).indices
     return torch.stack([places % width, places // width], dim=1)[..., None].to(costs.dtype)
 
@@ -75,12 +74,11 @@ def _matches(own: Tensor, other: Tensor, starts: Tensor, present: Tensor) -> tup
     news = _distance(motions, present)
     sound = (cost < BETTER * costs[..., -1:]) & (news > NEAR**2) & (news < FARTHEST**2)
 
-    kept = rows_in_use(sound)
-    beside = (places.mT - kept(best)).abs().amax(1, keepdim=True) < 2
-    runner_up = kept(by_place[:, None]).masked_fill(beside, torch.inf).amin(3, keepdim=True)
-    clear = kept(cost) < CLEARER * (runner_up + kept(patches[:, None]).square().sum(3, keepdim=True)) / len(PATCH[0])
-    alike = (_distance(kept(motions), motions.mT) < ALIKE**2) & (_distance(kept(starts), starts.mT) < AROUND**2)
-    return kept(starts), kept(motions), kept(sound) & clear & (alike.sum(3, keepdim=True) >= WITNESSES)
+    beside = (places.mT - best).abs().amax(1, keepdim=True) < 2
+    runner_up = by_place[:, None].masked_fill(beside, torch.inf).amin(3, keepdim=True)
+    clear = cost < CLEARER * (runner_up + patches[:, None].square().sum(3, keepdim=True)) / len(PATCH[0])
+    alike = (_distance(motions, motions.mT) < ALIKE**2) & (_distance(starts, starts.mT) < AROUND**2)
+    return starts, motions, sound & clear & (alike.sum(3, keepdim=True) >= WITNESSES)
 
 
 def _offered(

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from tacitflow.models.earlier.level import Level
 from tacitflow.models.earlier.matcher import Matcher
-from tacitflow.models.earlier.parts import Level
 from tacitflow.ops.image.filters import box_mean, local_mean
 from tacitflow.ops.image.layout import swap
 from tacitflow.ops.image.warp import lands_inside, pixel_grid, sample

@@ -5,7 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from tacitflow.models.earlier.parts import FEATURES, Level
+from tacitflow.models.earlier.level import FEATURES, Level
+from tacitflow.ops.image.filters import box_mean
 from tacitflow.ops.image.layout import leading, swap
 from tacitflow.ops.image.strips import in_strips
 from tacitflow.ops.layers.activations import saturate
@@ -22,12 +23,14 @@ from tacitflow.ops.matching.candidates import (
     reach,
     with_tests,
 )
-from tacitflow.ops.matching.clues import Evidence, clues, roughness, seen_along
-from tacitflow.ops.matching.search import NEAR_RADIUS, WIDE_RADIUS, WINDOW, near_search, wide_search
+from tacitflow.ops.matching.clues import ROUGHNESS_REACH, Evidence, clues, roughness, seen_along
+from tacitflow.ops.matching.correlation import correlation
+from tacitflow.ops.matching.search import NEAR_RADIUS, NEAR_REACH, WINDOW, near_search
 
 DECODERS = {"small": (32, (1, 2, 4)), "medium": (64, (1, 2, 4, 1)), "large": (96, (1, 2, 4, 8, 2, 1))}
 FAINT = 0.01  # of the frames' deviation; weaker texture is not raised to full strength
 STILL = Candidate(of_near=0)
+WIDE_RADIUS = 7  # cells
 
 
 class Matcher(nn.Module):
@@ -50,6 +53,7 @@ class Matcher(nn.Module):
             _, leap, _, logits, *_ = self.decoder.head.bias.split(self.HEAD)
             leap.fill_(-3)
             logits.copy_(torch.tensor([1.0] + [0] * 4 + [-0.5] * 20 + [-2]))
+        self._encoding_reach = self.bank.reach + self.widen.reach
 
     def encode(self, image: Tensor, colour: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """At half the image's size, which is `colour`'s: the texture, its log strength, and a layer over both."""
@@ -58,7 +62,7 @@ class Matcher(nn.Module):
 
     def level(self, image: Tensor, colour: Tensor, count: int) -> Level:
         """For the first `count` frames of the batch."""
-        parts = in_strips(partial(self._describe, count), [image, colour], margin=2, numbers=300)
+        parts = in_strips(partial(self._describe, count), [image, colour], self._encoding_reach, numbers=300)
         return Level(swap(image, count), swap(colour, count), *parts)
 
     def _describe(self, count: int, image: Tensor, colour: Tensor) -> list[Tensor]:
@@ -70,7 +74,8 @@ class Matcher(nn.Module):
 
     def forward(self, level: Level, flow: Tensor, opposite: Tensor, state: Tensor, wide: bool) -> tuple[Tensor, Tensor]:
         seen = seen_along(flow, level.other, level.other_colour, opposite)
-        margin = 3 + (WIDE_RADIUS if wide else NEAR_RADIUS) + self.decoder.reach
+        searched = NEAR_REACH + (WIDE_RADIUS - NEAR_RADIUS) * wide
+        margin = max(self._encoding_reach + searched, ROUGHNESS_REACH) + self.decoder.reach
         given = [level.features, level.context, flow, state, *seen]
         flow, state, *choice = in_strips(partial(self._correct, wide), given, margin, numbers=700 if wide else 400)
         del seen, given
@@ -86,7 +91,7 @@ class Matcher(nn.Module):
         texture, strength, hidden = self.encode(warped, colour)
         theirs = unit_of_sum(texture, self.narrow(hidden), 0.1, inside)
         costs, step, peak = near_search(features, theirs)
-        leap, lead = wide_search(features, theirs, peak[:, 3:4]) if wide else [torch.zeros_like(step)] * 2
+        leap, lead = _wide_search(features, theirs, peak[:, 3:4]) if wide else [torch.zeros_like(step)] * 2
         found = Evidence(step, leap, lead, peak, roughness(flow), mismatch, strength, colour, context[:, -4:], inside)
         head, hidden = self.decoder([costs, context, state, clues(found)])
 
@@ -99,3 +104,13 @@ class Matcher(nn.Module):
         logits, tested, trust, look = choice
         logits = with_tests(logits, tested, tests, 4)
         return [choose(flow, logits, 2 * trust, look + context[:, :4], self.CANDIDATES)]
+
+
+@torch.no_grad()
+def _wide_search(ours: Tensor, theirs: Tensor, near_best: Tensor) -> tuple[Tensor, Tensor]:
+    """The offset of the best match, for what is small and fast; then its lead and its score. All are 0 nearby."""
+    best, place = box_mean(correlation(ours, theirs, WIDE_RADIUS), 3).max(1, keepdim=True)
+    side = 2 * WIDE_RADIUS + 1
+    offset = torch.cat([place % side, place // side], dim=1).to(near_best.dtype) - WIDE_RADIUS
+    beyond = offset.abs().amax(1, keepdim=True) > NEAR_RADIUS
+    return offset * beyond, torch.cat([5 * (best - near_best), best], dim=1) * beyond

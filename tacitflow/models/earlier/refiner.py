@@ -6,26 +6,35 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from tacitflow.models.earlier.level import FEATURES
 from tacitflow.models.earlier.matcher import FAINT, Matcher
-from tacitflow.models.earlier.parts import FEATURES
 from tacitflow.models.earlier.presets import Preset
 from tacitflow.ops.constants import constant
 from tacitflow.ops.distances.census import LUMA
 from tacitflow.ops.image.filters import box_mean, double, local_mean
 from tacitflow.ops.image.layout import leading, shuffle_pixels, swap
-from tacitflow.ops.image.spline import spline_pair
+from tacitflow.ops.image.spline import SPLINE_REACH, spline_pair
 from tacitflow.ops.image.strips import in_strips
 from tacitflow.ops.image.warp import full_precision, no_autocast, pixel_grid, sample
 from tacitflow.ops.layers.activations import squash
 from tacitflow.ops.layers.blocks import Decoder, FilterBank
 from tacitflow.ops.layers.convolution import Pointwise, mix_channels
 from tacitflow.ops.layers.vectors import unit
-from tacitflow.ops.matching.candidates import Candidate, along_axes, along_diagonals, choose, match_along, with_tests
-from tacitflow.ops.matching.clues import roughness
+from tacitflow.ops.matching.candidates import (
+    Candidate,
+    along_axes,
+    along_diagonals,
+    choose,
+    match_along,
+    reach,
+    with_tests,
+)
+from tacitflow.ops.matching.clues import ROUGHNESS_REACH, roughness
 from tacitflow.ops.variational.constancy import constancy
 from tacitflow.ops.variational.relax import chebyshev, differences, variational_step
 
 WIDTH = 16
+SLOPE_SIDE = 9  # of the square over which a flow's slope is taken
 
 
 class Refiner(nn.Module):
@@ -53,26 +62,28 @@ class Refiner(nn.Module):
         """
         count, half = flow.shape[0], pyramid[1]
         flow = 2 * double(flow, half.shape[-2:])
-        textures, strength, others = in_strips(partial(self._textures, count), pyramid[:2], margin=1, numbers=40)
-        greys = self._compared(pyramid[0], count)
+        textures, strength, others = in_strips(partial(self._textures, count), pyramid[:2], self.bank.reach, 40)
+        greys = self.greys(pyramid[0], count)
         if not torch.is_grad_enabled():  # activation checkpointing calls this again, with the same list
             pyramid[0] = greys[0]
         tests = match_along(textures.detach(), others, flow, self.CANDIDATES)
         del others
         given = [flow, state, half[:count], textures, strength, tests]
-        chosen, hidden, own_test = in_strips(self._choose, given, margin=6, numbers=560)
+        margin = ROUGHNESS_REACH + self.chooser.reach + reach(self.CANDIDATES)
+        chosen, hidden, own_test = in_strips(self._choose, given, (margin + 1) // 2, numbers=560)
         del flow, textures, strength, tests, given
 
-        equations, misfit = constancy(*self._compared(half, count), flow := chosen.detach(), self.fine)
+        equations, misfit = constancy(*self.greys(half, count), flow := chosen.detach(), self.fine)
         given = [flow, hidden, own_test, equations, misfit, pyramid[0]]
-        weights, diffs, finer, *offsets = in_strips(self._weigh, given, margin=6, numbers=100)
+        margin = 1 + max(SLOPE_SIDE // 2, self.weigher.reach)
+        weights, diffs, finer, *offsets = in_strips(self._weigh, given, margin, numbers=100)
         offsets = list(offsets)  # to the compiler of torch 2.11, a starred name is a tuple
         del hidden, own_test, given
         step = partial(_relaxed, chebyshev(preset.half_sweeps, preset.slowest))
         (relaxed,) = in_strips(step, [flow, equations, weights, diffs], preset.half_sweeps + 1, numbers=30)
         del equations, misfit, weights, diffs
 
-        flow = self._relax(
+        flow = self.relax(
             greys, _upsampled(relaxed, finer.shape[-2:], offsets), finer, preset.full_sweeps, preset.slowest
         )
         return [flow, relaxed, chosen]
@@ -99,28 +110,23 @@ class Refiner(nn.Module):
         diffs = differences(flow)
         head, last = self.weigher([hidden, equations[:, :2] / 8, misfit.log(), squash(8 * diffs), test])
         weights, gate, *finer = head.split((3, 1, 12), dim=1)
-        slopes = gate.sigmoid() * local_mean(diffs, 9)
+        slopes = gate.sigmoid() * local_mean(diffs, SLOPE_SIDE)
         if self.fine:
             offsets = mix_channels([hidden, last], self.upsampler.weight, self.upsampler.bias, planar=True)
             finer = [*finer, full_precision(offsets)]
         return [weights, diffs - slopes, *(shuffle_pixels(each, full.shape[-2:]) for each in finer)]
 
-    def relax(self, frames: Tensor, flow: Tensor, weights: Tensor, sweeps: Sequence[int], slowest: float) -> Tensor:
-        """A variational step for each count of sweeps."""
-        greys = self._compared(frames, len(flow))
-        del frames
-        return self._relax(greys, flow, weights, sweeps, slowest)
-
-    def _relax(
+    def relax(
         self, greys: Sequence[Tensor], flow: Tensor, weights: Tensor, sweeps: Sequence[int], slowest: float
     ) -> Tensor:
+        """A variational step for each count of sweeps."""
         own, other = greys
         for count in sweeps:
             step = partial(_relaxed, chebyshev(count, slowest))
             (flow,) = in_strips(step, [flow, constancy(own, other, flow, self.fine)[0], weights], count + 1, numbers=30)
         return flow
 
-    def _compared(self, frames: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    def greys(self, frames: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """The grey of the first `count` frames and of their others, as `constancy` takes them."""
 
         def split(both: Tensor) -> list[Tensor]:
@@ -129,7 +135,7 @@ class Refiner(nn.Module):
             own, other = spline_pair(grey) if self.fine else (grey, grey)
             return [own[:count], swap(other, count)]
 
-        ours, theirs = in_strips(split, [full_precision(frames)], margin=2, numbers=15)
+        ours, theirs = in_strips(split, [full_precision(frames)], SPLINE_REACH, numbers=15)
         return ours, theirs
 
 

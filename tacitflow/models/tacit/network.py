@@ -49,7 +49,6 @@ class TacitConfig(ModelConfig):
 class Tacit(AdjustableNetwork):
     presets = PRESETS
     wants_alignment = True
-    never_branches = True  # on the frames' size, in an export; torch cannot prove that of its rounded sizes
 
     def __init__(self, config: TacitConfig) -> None:
         super().__init__()

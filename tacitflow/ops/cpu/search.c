@@ -1,28 +1,27 @@
-// The two searches of search.py. A tile's costs are made, averaged and used while they are in the cache.
+// The search of search.py. A tile's costs are made, averaged and used while they are in the cache.
 #include "image.h"
 #include "peak.h"
 
-enum { CHANNELS = 16, NEAR_RADIUS = 3, WIDE_RADIUS = 7 };
+enum { CHANNELS = 16, RADIUS = 3, SIDE = 2 * RADIUS + 1, PLACES = SIDE * SIDE };
 enum { TILE = 80, BAND = 24, LINE = TILE + 16 };  // a tile's columns and most rows, and the floats of a row of it
+enum { COSTS = PLACES * LINE };                   // of such a row
 
 // In the scratch, both images have a line for each channel of each row, and zeros all round.
-INLINE long pitch_of(long width, long radius) { return (round_up(width + 2 * radius + 2, 16) + 16) | 16; }
-INLINE long planes_size(long batch, long height, long width, long radius) {
-    return batch * (height + 2 * radius + 2) * CHANNELS * pitch_of(width, radius);
-}
-INLINE long costs_size(long radius) { return (2 * radius + 1) * (2 * radius + 1) * LINE; }
-
-long search_size(long threads, long batch, long height, long width, long radius) {
-    return 2 * planes_size(batch, height, width, radius) + threads * 3 * costs_size(radius);
+INLINE long pitch_of(long width) { return (round_up(width + 2 * RADIUS + 2, 16) + 16) | 16; }
+INLINE long planes_size(long batch, long height, long width) {
+    return batch * (height + 2 * RADIUS + 2) * CHANNELS * pitch_of(width);
 }
 
-static void to_planes(const float *image, float *planes, long batch, long height, long width, long radius,
-                      long indent) {
-    long tall = height + 2 * radius + 2, pitch = pitch_of(width, radius);
+long search_size(long threads, long batch, long height, long width) {
+    return 2 * planes_size(batch, height, width) + threads * 3 * COSTS;
+}
+
+static void to_planes(const float *image, float *planes, long batch, long height, long width, long indent) {
+    long tall = height + 2 * RADIUS + 2, pitch = pitch_of(width);
 #pragma omp for
     for (long row = 0; row < batch * tall; row++) {
         float *to = memset(planes + row * CHANNELS * pitch, 0, 4 * CHANNELS * pitch);
-        for (long x = 0, y = row % tall - radius - 1; y >= 0 && y < height && x < width; x += LANES)
+        for (long x = 0, y = row % tall - RADIUS - 1; y >= 0 && y < height && x < width; x += LANES)
             for (long c = 0; c < CHANNELS; c += LANES) {
                 vec lines[LANES];
                 load_across(image + ((row / tall * height + y) * width + x) * CHANNELS + c, CHANNELS, width - x, LANES,
@@ -32,22 +31,19 @@ static void to_planes(const float *image, float *planes, long batch, long height
     }
 }
 
-// The costs of `count` offsets that lie side by side.
-INLINE void correlate(const float *ours, const float *theirs, float *costs, long pitch, long count) {
-    vec sums[8];
-    UNROLLED for (long dx = 0; dx < count; dx++) sums[dx] = (vec){0};
+// The costs of the offsets that lie side by side.
+INLINE void correlate(const float *ours, const float *theirs, float *costs, long pitch) {
+    vec sums[SIDE];
+    UNROLLED for (long dx = 0; dx < SIDE; dx++) sums[dx] = (vec){0};
     ROLLED for (long c = 0; c < CHANNELS; c++, ours += pitch, theirs += pitch)
-        UNROLLED for (long dx = 0; dx < count; dx++) sums[dx] += *(const vec *)ours * *(const vec *)(theirs + dx);
-    UNROLLED for (long dx = 0; dx < count; dx++) * (vec *)(costs + dx * LINE) = sums[dx] * (1.f / CHANNELS);
+        UNROLLED for (long dx = 0; dx < SIDE; dx++) sums[dx] += *(const vec *)ours * *(const vec *)(theirs + dx);
+    UNROLLED for (long dx = 0; dx < SIDE; dx++) * (vec *)(costs + dx * LINE) = sums[dx] * (1.f / CHANNELS);
 }
 
-INLINE void correlate_row(const float *own, const float *other, float *costs, long pitch, long columns, long radius) {
-    long side = 2 * radius + 1;
-    for (long dy = 0; dy < side; dy++)
+INLINE void correlate_row(const float *own, const float *other, float *costs, long pitch, long columns) {
+    for (long dy = 0; dy < SIDE; dy++)
         for (long x = 0; x < columns; x += LANES)
-            UNROLLED for (long dx = 0; dx < side; dx += 8)
-                correlate(own + x, other + (dy - radius) * CHANNELS * pitch + x + dx,
-                          costs + (dy * side + dx) * LINE + x, pitch, least(side - dx, 8));
+            correlate(own + x, other + (dy - RADIUS) * CHANNELS * pitch + x, costs + dy * SIDE * LINE + x, pitch);
 }
 
 // The mean over 3 x 3, from the costs of three rows.
@@ -59,8 +55,7 @@ INLINE vec score_at(const float *const rows[3], long at) {
 }
 
 // `images` are the costs, channels last, and the seven planes of the peak.
-INLINE void find_near(const float *const rows[3], const Image *images, const float *table, float sharpness, Span at) {
-    enum { PLACES = (2 * NEAR_RADIUS + 1) * (2 * NEAR_RADIUS + 1) };
+INLINE void find_peak(const float *const rows[3], const Image *images, const float *table, float sharpness, Span at) {
     vec scores[PLACES], m[6];
     for (long k = 0; k < PLACES; k++) scores[k] = score_at(rows, k * LINE);
     vec middle = scores[PLACES / 2];
@@ -75,57 +70,39 @@ INLINE void find_near(const float *const rows[3], const Image *images, const flo
     }
 }
 
-// `images` are the best score nearby, and the four planes of the leap and its lead.
-INLINE void find_wide(const float *const rows[3], const Image *images, Span at) {
-    vec best = all(-INFINITY), x = {0}, y = {0};
-    for (long dy = -WIDE_RADIUS, k = 0; dy <= WIDE_RADIUS; dy++) {
-        vec before = best;
-        UNROLLED for (long dx = -WIDE_RADIUS; dx <= WIDE_RADIUS; dx++, k++) {
-            vec score = score_at(rows, k * LINE);
-            x = choose(score > best, all(dx), x), best = greater(score, best);
-        }
-        y = choose(best > before, all(dy), y);
-    }
-    mask beyond = greater(x * x, y * y) > NEAR_RADIUS * NEAR_RADIUS;
-    vec found[] = {x, y, 5 * (best - read_span(images, 0, at)), best};
-    for (long k = 0; k < 4; k++) write_span(images + 1, k, at, choose(beyond, found[k], (vec){0}));
-}
-
 INLINE void search_tile(const float *own, const float *other, float *ring, const Image *images, const float *table,
-                        float sharpness, Span first, long bottom, long pitch, long radius) {
-    long columns = least(TILE, first.left), size = costs_size(radius);
+                        float sharpness, Span first, long bottom, long pitch) {
+    long columns = least(TILE, first.left);
     for (long y = first.y - 1; y <= bottom; y++) {
         long start = y * CHANNELS * pitch + first.x;
-        correlate_row(own + start, other + start, ring + (y + 3) % 3 * size, pitch, columns + 2, radius);
+        correlate_row(own + start, other + start, ring + (y + 3) % 3 * COSTS, pitch, columns + 2);
         for (long x = 0; y > first.y && x < columns; x += LANES) {
             const float *rows[3];
-            UNROLLED for (long k = 0; k < 3; k++) rows[k] = ring + (y + 1 + k) % 3 * size + x;
+            UNROLLED for (long k = 0; k < 3; k++) rows[k] = ring + (y + 1 + k) % 3 * COSTS + x;
             Span at = {first.n, y - 1, first.x + x, columns - x};
-            radius == NEAR_RADIUS ? find_near(rows, images, table, sharpness, at) : find_wide(rows, images, at);
+            find_peak(rows, images, table, sharpness, at);
         }
     }
 }
 
-// `first` and `second` are channels last. Only the near search needs the `table` and the `sharpness`.
+// `first` and `second` are channels last.
 void search(long threads, const float *first, const float *second, const Image *images, const float *table,
-            float *scratch, long batch, long height, long width, long radius, float sharpness) {
-    long size = planes_size(batch, height, width, radius), pitch = pitch_of(width, radius);
+            float *scratch, long batch, long height, long width, float sharpness) {
+    long size = planes_size(batch, height, width), pitch = pitch_of(width);
     long bands = round_up(height, 2 * BAND) / BAND, tiles = round_up(width, TILE) / TILE;
 #pragma omp parallel num_threads(threads)
     {
-        float *ring = scratch + 2 * size + omp_get_thread_num() * 3 * costs_size(radius);
-        memset(ring, 0, 4 * 3 * costs_size(radius));  // idle lanes read past a row's costs
-        to_planes(first, scratch, batch, height, width, radius, 1);
-        to_planes(second, scratch + size, batch, height, width, radius, 1 + radius);
+        float *ring = scratch + 2 * size + omp_get_thread_num() * 3 * COSTS;
+        memset(ring, 0, 4 * 3 * COSTS);  // idle lanes read past a row's costs
+        to_planes(first, scratch, batch, height, width, 1);
+        to_planes(second, scratch + size, batch, height, width, 1 + RADIUS);
 #pragma omp for schedule(dynamic) nowait
         for (long task = 0; task < batch * bands * tiles; task++) {
             long n = task / tiles / bands, band = task / tiles % bands, x = task % tiles * TILE;
             long bottom = height * (band + 1) / bands;
-            const float *own = scratch + n * (size / batch) + (radius + 1) * CHANNELS * pitch;
+            const float *own = scratch + n * (size / batch) + (RADIUS + 1) * CHANNELS * pitch;
             Span at = {n, height * band / bands, x, width - x};
-            radius == NEAR_RADIUS
-                ? search_tile(own, own + size, ring, images, table, sharpness, at, bottom, pitch, NEAR_RADIUS)
-                : search_tile(own, own + size, ring, images, table, sharpness, at, bottom, pitch, WIDE_RADIUS);
+            search_tile(own, own + size, ring, images, table, sharpness, at, bottom, pitch);
         }
     }
 }

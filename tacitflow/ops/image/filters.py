@@ -8,7 +8,6 @@ from torch import Tensor
 
 from tacitflow.ops import cpu
 from tacitflow.ops.constants import made_once
-from tacitflow.ops.control import known
 from tacitflow.ops.cpu import box, filters
 from tacitflow.ops.cpu.filters import MOST_FILTERS, Double, Filter
 from tacitflow.ops.image.layout import corner
@@ -36,8 +35,6 @@ def _box_by_convolution(image: Tensor, side: int, padding: int) -> Tensor:
 
 def blur(image: Tensor, taps: tuple[int, ...], stride: int = 1, padding: int = 0) -> Tensor:
     """Each channel convolved with these taps along both axes, which are scaled to sum to 1."""
-    if not known(image.shape[1]):  # a graph's filters are fixed, but its batch is not
-        return blur(image.flatten(0, 1)[:, None], taps, stride, padding)[:, 0].unflatten(0, image.shape[:2])
     kernels = _kernels(taps, image.shape[1], image.dtype, image.device)
     return F.conv2d(image, kernels, stride=stride, padding=padding, groups=len(kernels))
 

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from tacitflow.ops import cpu
 from tacitflow.ops.constants import constant, made_once
-from tacitflow.ops.control import known
 from tacitflow.ops.cpu.sample import Sample, sample_planes
 from tacitflow.ops.reference import is_traced, plain_form_wanted
+from tacitflow.ops.sizes import known
 
 Padding = Literal["border", "zeros"]
 MOST_KEPT = 1 << 22  # pixels of a grid that is kept for later calls

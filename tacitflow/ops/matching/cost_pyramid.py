@@ -13,9 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from tacitflow.ops.control import known
 from tacitflow.ops.image.warp import FAR_OUTSIDE, full_precision, no_autocast, sample
-from tacitflow.ops.sizes import greater
+from tacitflow.ops.sizes import greater, known
 
 CHUNK = 1 << 22  # numbers that the low-memory form gathers at a time, except on a CUDA device
 CHUNKS_IN_MEMORY = 64  # of a CUDA device

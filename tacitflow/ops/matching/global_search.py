@@ -13,14 +13,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tacitflow.ops.constants import constant
-from tacitflow.ops.control import repeated
 from tacitflow.ops.image.filters import halve, local_mean
 from tacitflow.ops.image.strips import in_strips
 from tacitflow.ops.image.warp import lands_inside, pixel_grid, sample, warp
 from tacitflow.ops.reference import known_to_be_empty
 
 MOST_CELLS = 4200  # of a thumbnail
-MOST_HALVINGS = 12  # to make one
 SEEDS = 12  # on each side of frame 1
 PARTNERS = (1, 2, SEEDS, SEEDS + 1, 2 * SEEDS, 2 * SEEDS + 2)  # a seed is paired with those so far ahead of it
 TOLERANCE = 1.5  # cells
@@ -80,9 +78,8 @@ class Alignment(NamedTuple):
 def find_alignment(images: Tensor, scale: int) -> Alignment:
     """From a batch of first frames and then second ones, whose pixels are `scale` of the frames' own."""
     grey = images.mean(1, keepdim=True)
-    height, width = grey.shape[2:]
-    halvings = sum((-height >> times) * (-width >> times) > MOST_CELLS for times in range(MOST_HALVINGS))
-    grey, scale = repeated(halvings, halve, grey), scale * 2**halvings
+    while grey.shape[2] * grey.shape[3] > MOST_CELLS:
+        grey, scale = halve(grey), 2 * scale
     starts, ends, scores = _matches(*grey.chunk(2))
     motion, votes = _consensus(starts, ends)
 

@@ -1,4 +1,4 @@
-"""What the passes of `tacit` at one level share."""
+"""What the matcher's passes at one level share."""
 
 from typing import NamedTuple
 

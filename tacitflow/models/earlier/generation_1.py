@@ -1,4 +1,4 @@
-"""`tacit` with `model.generation` 1. Released weights depend on every number here."""
+"""The parts of generation 1: a smaller matcher, and a refiner that stops at half size."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tacitflow.models.earlier.network import EarlierConfig, EarlierTacit, Parts
-from tacitflow.models.earlier.parts import FEATURES, Level
-from tacitflow.models.earlier.presets import PRESETS, Preset
-from tacitflow.models.smoother import Smoother
+from tacitflow.models.earlier.level import FEATURES, Level
+from tacitflow.models.earlier.presets import Preset
 from tacitflow.ops.constants import constant
 from tacitflow.ops.distances.census import to_grey
 from tacitflow.ops.image.filters import box_mean, double, local_mean, pad_for_halving
@@ -24,21 +22,6 @@ from tacitflow.ops.matching.search import NEAR_RADIUS, WINDOW
 
 DECODERS = {"small": (32, (1, 2, 4)), "medium": (48, (1, 2, 4, 1)), "large": (96, (1, 2, 4, 8, 2, 1))}
 FAINT = 0.02  # of the frames' deviation; weaker texture is not raised to full strength
-
-
-class FirstTacit(EarlierTacit):
-    """Today's pyramid, with a smaller matcher, and a refiner that stops at half size."""
-
-    @staticmethod
-    def make_parts(config: EarlierConfig) -> Parts:
-        return Parts(Matcher(config.size), Polisher(), None, Smoother(bands=3) if config.smoother else nn.Identity())
-
-    def use_preset(self, name: str) -> None:
-        """By default, it gives the flow that it was released with."""
-        self.preset = Preset() if name == "default" else PRESETS[name]
-
-    def refine(self, pyramid: list[Tensor], flow: Tensor, state: Tensor, preset: Preset) -> list[Tensor]:
-        return [2 * double(super().refine(pyramid, flow, state, preset)[0], pyramid[0].shape[-2:])]
 
 
 class Matcher(nn.Module):
