@@ -13,9 +13,9 @@ from pathlib import Path
 
 REPO = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]
-# Of the readers' tests, those that depend on a library's version. A bucket needs the dev extra.
+# The files with tests that are marked `versions`. Collecting the others would need the dev extra.
 READERS = [f"tests/footage/test_{name}.py" for name in ("image_files", "tiff_files", "video", "video_damage")]
-SHORT = ("tests/test_versions.py", "tests/formats/test_flow_files.py", *READERS, "-k", "not bucket")
+SHORT = ("tests/test_versions.py", "tests/formats/test_flow_files.py", *READERS, "-m", "versions")
 TRAINING = [f"tests/trainer/test_{name}.py" for name in ("portable", "optimizers", "step", "check", "as_written")]
 TESTS = {"oldest": SHORT, "newest": SHORT, "cluster": TRAINING}
 NOT_FOR_TRAINING = ("av", "h5py", "imagecodecs", "matplotlib", "netCDF4")

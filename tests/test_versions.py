@@ -14,6 +14,8 @@ from packaging.version import Version
 from tests.clips import all_frames, clips_of, panning, write_frames, write_mp4, write_video
 from tests.support import REPO, options, step_lines
 
+pytestmark = pytest.mark.versions
+
 FRAMES = panning(4, (64, 80), step=(2, 1))
 
 

@@ -27,6 +27,7 @@ def with_palette(indices, colours=(9, 9, 9, 200, 0, 0, 9, 9, 9, 0, 0, 3)):
 
 
 @pytest.mark.parametrize("suffix", ["gif", "png", "apng", "webp"])
+@pytest.mark.versions
 def test_an_animation_is_a_clip(tmp_path, suffix):
     (clip,) = clips_of(animate(tmp_path / f"a.{suffix}"))
     np.testing.assert_array_equal(all_frames(clip), FRAMES)
@@ -35,6 +36,7 @@ def test_an_animation_is_a_clip(tmp_path, suffix):
 
 
 @pytest.mark.parametrize("suffix", ["gif", "png", "webp"])
+@pytest.mark.versions
 def test_an_animations_frames_have_their_own_times(tmp_path, suffix):
     (clip,) = clips_of(animate(tmp_path / f"a.{suffix}", duration=[40, 40, 120, 900]))
     assert [clip.seconds(place) for place in range(4)] == pytest.approx([0, 0.04, 0.08, 0.2])
@@ -46,6 +48,7 @@ def test_a_pause_on_the_last_frame_and_no_durations_are_not_uneven(tmp_path):
         assert (clip.calibration.interval, clip.seconds(1)) == (interval, None)
 
 
+@pytest.mark.versions
 def test_a_png_frame_is_laid_over_the_one_before_and_a_cover_is_no_frame(tmp_path):
     layers = np.dstack([FRAMES[0], np.full((16, 24), 255, np.uint8)])[None].repeat(3, axis=0)
     layers[0, ..., :3], layers[2, :, :12], layers[2, :, 12:] = 7, (1, 2, 3, 255), (99, 99, 99, 0)
@@ -56,6 +59,7 @@ def test_a_png_frame_is_laid_over_the_one_before_and_a_cover_is_no_frame(tmp_pat
 
 
 @pytest.mark.parametrize(("suffix", "kind"), [("gif", np.uint8), ("png", np.uint8), ("apng", np.uint16)])
+@pytest.mark.versions
 def test_a_grey_animation_keeps_its_bits_and_has_no_channel(tmp_path, suffix, kind):
     frames = FRAMES[..., 0].astype(kind) * (np.iinfo(kind).max // 255)
     path = tmp_path / f"a.{suffix}"
@@ -66,6 +70,7 @@ def test_a_grey_animation_keeps_its_bits_and_has_no_channel(tmp_path, suffix, ki
 
 
 @pytest.mark.parametrize("suffix", ["gif", "png"])
+@pytest.mark.versions
 def test_a_cut_off_animation_gives_its_whole_frames(tmp_path, caplog, suffix):
     path = animate(tmp_path / f"a.{suffix}")
     path.write_bytes(path.read_bytes()[:-50])
@@ -84,6 +89,7 @@ def test_single_gifs_are_frames(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["gif", "png", "bmp"])
+@pytest.mark.versions
 def test_nodata_is_a_palettes_index(tmp_path, suffix):
     with_palette(INDICES).save(path := tmp_path / f"a.{suffix}", optimize=False)
     frame = read_still(str(path), Planes(nodata=2))
@@ -91,6 +97,7 @@ def test_nodata_is_a_palettes_index(tmp_path, suffix):
     assert frame[0, 1] == pytest.approx([200 / 255, 0, 0])
 
 
+@pytest.mark.versions
 def test_nodata_is_an_index_in_an_animated_png_and_is_refused_in_an_animated_gif(tmp_path):
     indices = np.stack([INDICES, np.roll(INDICES, 1)])
     (clip,) = clips_of(animate(tmp_path / "a.png", map(with_palette, indices)), nodata=2)
@@ -119,6 +126,7 @@ def test_a_grey_image_has_no_channel(tmp_path, name, mode):
 
 
 @pytest.mark.parametrize(("name", "mode"), [("a.jpg", "RGB"), ("a.png", "RGB"), ("a.png", "P"), ("a.webp", "RGB")])
+@pytest.mark.versions
 def test_an_image_is_turned_and_mirrored_as_its_exif_tag_says(tmp_path, name, mode):
     for orientation in range(1, 9):
         exif = Image.Exif()

@@ -34,6 +34,7 @@ def append(path, *arrays, **how):
 
 @pytest.mark.parametrize("how", [{}, {"compression": "zlib"}, {"metadata": None}])
 @pytest.mark.parametrize("cuts", [[5], [2, 8], [1, 6, 7], [4, 7], [3, 4, 9]])
+@pytest.mark.versions
 def test_every_appended_chunk_is_read(path, cuts, how):
     append(path, *(chunk.squeeze() if place else chunk for place, chunk in enumerate(np.split(TIME, cuts))), **how)
     np.testing.assert_array_equal(frames_of(path), TIME)
@@ -78,6 +79,7 @@ def test_a_series_that_is_left_out_is_named(path, caplog):
 
 @pytest.mark.parametrize("how", [{}, {"metadata": None}])
 @pytest.mark.parametrize("flag", [0, 1])
+@pytest.mark.versions
 def test_a_thumbnail_first(path, flag, how, caplog):
     append(path, THUMBNAIL, subfiletype=flag, **how)
     append(path, TIME, **how)
@@ -86,6 +88,7 @@ def test_a_thumbnail_first(path, flag, how, caplog):
 
 
 @pytest.mark.parametrize("count", [3, 4])
+@pytest.mark.versions
 def test_a_few_grey_frames_saved_as_colour_planes(path, count):
     append(path, TIME[:count])
     with pytest.raises(InputError, match=f"one colour image or {count} grey frames.*--axes TYX"):
@@ -105,6 +108,7 @@ def test_a_folder_of_planar_colour_frames(tmp_path, caplog):
 
 @pytest.mark.parametrize("axes", ["TYXC", "TCYX", "CTYX", "TZYXC"])
 @pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.versions
 def test_axes_of_length_1(path, axes, compression):
     shape = [dict(zip("TYX", TIME.shape, strict=True)).get(axis, 1) for axis in axes]
     tifffile.imwrite(path, TIME.reshape(shape), compression=compression)
@@ -122,6 +126,7 @@ def test_a_flag_that_cannot_apply_is_refused(path, planes):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.versions
 def test_orientation_is_that_of_a_viewer(path, tmp_path, orientation):
     # TIFF 6.0: the sides of the picture that row 0 and column 0 lie at.
     row, column = ["tl", "tr", "br", "bl", "lt", "rt", "rb", "lb"][orientation - 1]
@@ -135,6 +140,7 @@ def test_orientation_is_that_of_a_viewer(path, tmp_path, orientation):
     assert clips_of(path)[0].calibration.pixel_size == (0.5, 0.25)
 
 
+@pytest.mark.versions
 def test_white_is_zero_and_bilevel(path):
     tifffile.imwrite(path, 65535 - TIME, photometric="miniswhite")
     np.testing.assert_array_equal(frames_of(path), TIME)
@@ -157,6 +163,7 @@ def test_white_is_zero_and_bilevel(path):
         ("u2", 0, "0"),
     ],
 )
+@pytest.mark.versions
 def test_the_no_data_tag_and_the_flag_both_apply(path, dtype, fill, text):
     stored = TIME.astype(dtype)
     stored[:, :3], stored[1, 5, 5] = fill, 5000
@@ -187,6 +194,7 @@ def test_no_data_comes_before_projection_and_palette(path):
         ({}, 300, ()),
     ],
 )
+@pytest.mark.versions
 def test_imagej_calibration(path, metadata, resolution, expected):
     tifffile.imwrite(path, TIME, imagej=True, resolution=(resolution,) * 2, metadata={"axes": "TYX"} | metadata)
     assert clips_of(path)[0].calibration == Calibration(*expected)
@@ -207,6 +215,7 @@ def test_a_frame_over_the_limit_is_refused_from_the_header(path):
         clips_of(path)
 
 
+@pytest.mark.versions
 def test_pages_that_link_in_a_circle_are_refused(path):
     tifffile.imwrite(path, TIME)
     with tifffile.TiffFile(path) as tiff:
@@ -218,6 +227,7 @@ def test_pages_that_link_in_a_circle_are_refused(path):
         clips_of(path)
 
 
+@pytest.mark.versions
 def test_reading_a_frame_parses_no_other_page_but_the_first(path, monkeypatch):
     tifffile.imwrite(path, TIME, compression="zlib")
     (clip,), parsed, parse = clips_of(path), [], tifffile.TiffPage.__init__

@@ -26,6 +26,7 @@ def test_a_lossless_video_gives_its_frames_in_rgb(tmp_path):
         ("clip.webm", "libvpx"),
     ],
 )
+@pytest.mark.versions
 def test_seeking_finds_the_frames_that_playing_does(tmp_path, name, codec):
     path = write_video(tmp_path / name, panning(220, (32, 48), (0.5, 0)), codec, "yuv420p", rate=25, g="30", bf="2")
     with av.open(str(path)) as container:
@@ -38,6 +39,7 @@ def test_seeking_finds_the_frames_that_playing_does(tmp_path, name, codec):
 
 @pytest.mark.parametrize("mirror", [False, True])
 @pytest.mark.parametrize("turns", [0, 1, 2, 3])
+@pytest.mark.versions
 def test_a_phone_video_is_turned_and_mirrored_as_a_player_does(tmp_path, turns, mirror):
     frames = FRAMES[:2]
     stored = np.rot90(frames[:, :, ::-1] if mirror else frames, -turns, axes=(1, 2))
@@ -47,6 +49,7 @@ def test_a_phone_video_is_turned_and_mirrored_as_a_player_does(tmp_path, turns, 
 
 @pytest.mark.parametrize(("span", "black", "luma_steps", "chroma_steps"), [("tv", 16, 219, 224), ("pc", 0, 255, 255)])
 @pytest.mark.parametrize(("space", "red", "blue"), [("bt709", 0.2126, 0.0722), ("smpte170m", 0.299, 0.114)])
+@pytest.mark.versions
 def test_colours_follow_the_standard_that_the_video_names(
     tmp_path, space, red, blue, span, black, luma_steps, chroma_steps
 ):
@@ -66,6 +69,7 @@ def test_colours_follow_the_standard_that_the_video_names(
     assert np.abs(all_frames(clip) - colours[:, None, None]).max() <= 3
 
 
+@pytest.mark.versions
 def test_a_deep_video_keeps_its_bits(tmp_path):
     frames = 100 + panning(2)[..., 0].astype(np.uint16)
     (clip,) = clips_of(write_video(tmp_path / "deep.mkv", frames, pixels="gray16le"))
@@ -73,6 +77,7 @@ def test_a_deep_video_keeps_its_bits(tmp_path):
 
 
 @pytest.mark.parametrize("tag", [b"title of the file", b"title of the stream"])
+@pytest.mark.versions
 def test_a_video_opens_whatever_the_encoding_of_its_tags(tmp_path, tag):
     frames, path = panning(2), tmp_path / "tagged.mkv"
     content = write_video(path, frames).read_bytes()
@@ -82,6 +87,7 @@ def test_a_video_opens_whatever_the_encoding_of_its_tags(tmp_path, tag):
     np.testing.assert_array_equal(all_frames(clip), frames)
 
 
+@pytest.mark.versions
 def test_a_playlist_under_the_name_of_a_video_opens_no_other_file(tmp_path):
     write_mp4(tmp_path / "other.mp4", panning(3))
     playlist = tmp_path / "playlist.mp4"
@@ -93,6 +99,7 @@ def test_a_playlist_under_the_name_of_a_video_opens_no_other_file(tmp_path):
 
 
 @pytest.mark.parametrize("damage", ["empty", "text", "half"])
+@pytest.mark.versions
 def test_a_broken_video_is_named(tmp_path, damage):
     whole = write_mp4(tmp_path / "whole.mp4", panning(30)).read_bytes()
     content = {"empty": b"", "text": b"no video", "half": whole[: len(whole) // 2]}[damage]
@@ -117,6 +124,7 @@ def write_planes(path, planes, pixels, **options):
 
 @pytest.mark.parametrize(("pixels", "bits"), [("yuv444p", 8), ("yuv444p10le", 10)])
 @pytest.mark.parametrize("span", ["pc", "tv"])
+@pytest.mark.versions
 def test_ycgco_is_decoded(tmp_path, pixels, bits, span):
     levels = FRAMES[0] / 255 * (2**bits - 1) if span == "pc" else (16 + FRAMES[0] / 255 * 219) * 2 ** (bits - 8)
     stored = levels @ np.array([[1, -1, 2], [2, 2, 0], [1, -1, -2]]) / 4 + np.array([0, 1, 1]) * 2 ** (bits - 1)
@@ -125,6 +133,7 @@ def test_ycgco_is_decoded(tmp_path, pixels, bits, span):
     assert np.abs(all_frames(clip) / (1 if bits == 8 else 257) - FRAMES[0]).max() <= 2
 
 
+@pytest.mark.versions
 def test_a_colour_space_that_cannot_be_converted_is_named(tmp_path):
     path = write_planes(tmp_path / "a.mkv", FRAMES[0].transpose(2, 0, 1).copy(), "yuv444p", colorspace="ictcp")
     with pytest.raises(InputError, match=r"a\.mkv is in a colour space"):
@@ -149,6 +158,7 @@ def test_a_channel_is_picked_and_flags_that_cannot_apply_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize(("pixels", "value"), [("gray", 200), ("gray10le", 1000), ("gray12le", 4095), ("gray16le", 9)])
+@pytest.mark.versions
 def test_nodata_is_the_stored_value(tmp_path, pixels, value):
     stored = (value - np.arange(16 * 16).reshape(16, 16) % 3).astype("u1" if pixels == "gray" else "u2")
     (clip,) = clips_of(write_planes(tmp_path / "a.mkv", [stored], pixels), nodata=value)
@@ -159,18 +169,21 @@ def test_nodata_is_the_stored_value(tmp_path, pixels, value):
     ("options", "warning"),
     [({}, None), ({"flags": "+ildct"}, "is interlaced")],
 )
+@pytest.mark.versions
 def test_what_distorts_speeds_is_warned_of(tmp_path, caplog, options, warning):
     clips_of(write_mp4(tmp_path / "a.mp4", FRAMES, **options))
     assert [warning in message for message in caplog.messages] == [True] * bool(warning)
 
 
 @pytest.mark.parametrize(("rotation", "aspect"), [(0, 4 / 3), (90, 3 / 4)])
+@pytest.mark.versions
 def test_pixels_that_are_not_square_have_their_aspect(tmp_path, rotation, aspect):
     (clip,) = clips_of(write_mp4(tmp_path / "a.mp4", FRAMES, rotation=rotation, aspect="4/3"))
     assert clip.pixel_aspect == pytest.approx(aspect)
 
 
 @pytest.mark.parametrize(("name", "codec"), [("a.avi", "mjpeg"), ("a.mkv", "ffv1"), ("a.y4m", "")])
+@pytest.mark.versions
 def test_a_huge_frame_is_refused_from_the_header(tmp_path, name, codec):
     path, frames = tmp_path / name, np.zeros((2, 258, 258, 3), np.uint8)
     if codec:

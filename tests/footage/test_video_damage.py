@@ -37,6 +37,7 @@ def assert_sound(clip, frames):
 
 @pytest.mark.parametrize("name", KINDS)
 @pytest.mark.parametrize("into_packet", [0, 10])
+@pytest.mark.versions
 def test_a_cut_off_video_gives_its_whole_frames_and_their_count(tmp_path, caplog, name, into_packet):
     content, frames, starts = whole(path := tmp_path / name)
     assert not caplog.messages
@@ -48,6 +49,7 @@ def test_a_cut_off_video_gives_its_whole_frames_and_their_count(tmp_path, caplog
 
 
 @pytest.mark.parametrize("name", ["h264.ts", "faststart.mp4", "ffv1.mkv"])
+@pytest.mark.versions
 def test_frames_that_depend_on_a_damaged_packet_are_left_out(tmp_path, caplog, name):
     content, frames, starts = whole(path := tmp_path / name)
     at = starts[17] + 500 * (name == "ffv1.mkv")
@@ -61,6 +63,7 @@ def test_frames_that_depend_on_a_damaged_packet_are_left_out(tmp_path, caplog, n
     assert_sound(clip, frames)
 
 
+@pytest.mark.versions
 def test_frames_that_depend_on_a_missing_packet_are_left_out(tmp_path, caplog):
     source = write_mp4(tmp_path / "whole.mkv", FRAMES, rate=30, g="12", bf="0")
     with av.open(str(source)) as old, av.open(str(tmp_path / "a.mkv"), "w") as new:
@@ -75,6 +78,7 @@ def test_frames_that_depend_on_a_missing_packet_are_left_out(tmp_path, caplog):
     assert_sound(clip, all_frames(clips_of(source)[0]))
 
 
+@pytest.mark.versions
 def test_no_pair_spans_a_chunk_that_an_avi_file_has_lost(tmp_path):
     content, frames, starts = whole(path := tmp_path / "mjpeg.avi")
     path.write_bytes(content[: starts[17] - 8] + bytes(8) + content[starts[17] :])

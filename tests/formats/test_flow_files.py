@@ -14,6 +14,7 @@ SUFFIXES = [".flo", ".flo5", ".png", ".pfm", ".npy"]
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.versions
 def test_round_trip_with_unknown_pixels(tmp_path, suffix, seed):
     rng = np.random.default_rng(seed)
     flow = rng.uniform(-511, 511, (*rng.integers(1, 20, 2), 2)).astype(np.float32)
@@ -42,6 +43,7 @@ def test_kitti_png_clips_and_counts_what_it_cannot_hold(tmp_path, caplog, monkey
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("share", [0, 0.01, 0.5])
+@pytest.mark.versions
 def test_a_cut_off_file_is_named(tmp_path, suffix, share):
     path = tmp_path / f"a{suffix}"
     write_flow(str(path), np.random.default_rng(0).normal(size=(10, 10, 2)))
