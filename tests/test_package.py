@@ -76,9 +76,7 @@ def test_an_installed_copy_trains_from_another_folder(tmp_path, source):
     assert folder.is_relative_to(elsewhere)
     assert (folder / "best.safetensors").is_file()
     if source == "wheel":  # the built-in weights and the page's template are not code
-        assert (
-            requirement.stat().st_size < 9e6
-        )  # the weights of today's model may take 6 MB, and the earlier ones take 1.7
+        assert requirement.stat().st_size < 9e6  # today's weights may take 6 MB, and the earlier ones take 1.7
         fitted = run(venv / "bin/tacitflow", "fit", write_frames(elsewhere, panning(2)), "--steps", 1, cwd=elsewhere)
         assert Path(fitted.splitlines()[-1], "report.html").is_file()
     assert json.loads((folder / "run.json").read_text())["commit"] == commit

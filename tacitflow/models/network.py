@@ -12,7 +12,6 @@ from tacitflow.config.schema import ModelConfig
 from tacitflow.utils.errors import InputError
 
 PRESETS = ("fast", "default", "best")
-TEACHER = "teacher"  # one more preset, with which a network labels pairs for itself
 FIELDS = ("forward", "backward", "uncertainty", "backward_uncertainty")  # those of `Flows` that lie on the frames
 
 

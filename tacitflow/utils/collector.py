@@ -1,4 +1,4 @@
-"""Python's garbage collector at the start of a process."""
+"""Python's garbage collector, around work that makes millions of lasting objects."""
 
 import gc
 import sys
@@ -18,3 +18,14 @@ def lasting_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

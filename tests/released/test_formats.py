@@ -62,11 +62,10 @@ def test_a_first_generation_run_resumes_and_todays_recipes_go_on_from_it(command
     run = command("--resume", shutil.copytree(VERSION_1 / "tacit_run", tmp_path / "run")).folder
     assert list(step_lines(run)) == [1, 2]
     assert "model.type is earlier_tacit, not tacit" in command("-c", "tacit", "-m", run).refusal()
-    short = options(
-        "model.type=earlier_tacit", "train.epoch_num=1", "train.epoch_size=3", "methods.collage.size=[32,32]"
-    )
+    short = options("model.type=earlier_tacit", "train.epoch_num=1", "train.epoch_size=3")
+    short += options("methods.collage.size=[32,32]", "data.scenes.val_count=1")
     for start in ("--resume", "-m"):
-        folder = command("-c", "tacit", start, run, *short, *options("data.scenes.val_count=1")).folder
+        folder = command("-c", "tacit", start, run, *short).folder
         assert read_weights(str(folder)).config.generation == 1
 
 

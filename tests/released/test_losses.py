@@ -1,4 +1,4 @@
-"""Every shipped config still gives the losses that the first release gave under --DEBUG.
+"""The papers' recipes, and the earlier network, still give the losses that the first release gave under --DEBUG.
 
 That release gave a CPU a RANSAC and noise of its own. A later file has the values that changed when it took the GPU's.
 """
@@ -14,6 +14,8 @@ from tests.support import config_of, options, step_lines
 RECORDED = json.loads((Path(__file__).parent / "version_1/debug_losses.json").read_text())
 CHANGED = json.loads((Path(__file__).parent / "version_3/batched_ransac_and_noise.json").read_text())  # by step
 U2FLOW = json.loads((Path(__file__).parent / "version_3/u2flow_as_published.json").read_text())
+# The recipes of the earlier network are no longer shipped. The last of them stands for its stored runs.
+KEPT = [name for name in RECORDED if name.endswith(("kitti", "sintel", "scenes", "builtin_finish"))]
 SEQUENCES = {
     "kitti_raw/2011_09_26/2011_09_26_drive_0002_sync/image_02/data": "{:010d}.png",
     "kitti2015/training/image_2": "000000_{:02d}.png",
@@ -32,23 +34,20 @@ def debug_lines(command, folder, name, config=None, more=()):
     settings += ["data.train_shape=[64, 64]", "data.data_aug.para_crop=[64, 64]"] * name.endswith(("kitti", "sintel"))
     if name.startswith(("smurf", "u2flow")):
         settings += ["model.iterations=2"]
-    if name.startswith("fit"):
-        settings += [f"data.footage={json.dumps([str(folder / 'sintel_raw/shot')])}"]
-    elif not name.endswith(("kitti", "sintel")):
+    if not name.endswith(("kitti", "sintel")):
         settings += ["data.scenes.val_count=1"]
-    starts_trained = name in ("fit", "tacit_kitti", "tacit_sintel")  # from the built-in model of that release
-    flags = ("--data", folder, "--segments", "classical", "--device", "cpu", *["-m", "builtin-2"] * starts_trained)
+    flags = ("--data", folder, "--segments", "classical", "--device", "cpu")
     lines = step_lines(command("-c", config or name, "--DEBUG", *flags, *options(*settings, *more)).folder)
     return [{key: value for key, value in line.items() if key != "lr"} for line in lines.values()]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", RECORDED)
+@pytest.mark.parametrize("name", KEPT)
 def test_a_shipped_config_gives_its_released_losses(command, tmp_path, name):
     expected = [line | CHANGED.get(name, {}).get(str(line["step"]), {}) for line in RECORDED[name]]
     # The released U2Flow configs were another method, which their stored runs go on with.
-    config = Path(__file__).parent / f"version_2/{name}.json" if name in U2FLOW else None
-    lines = debug_lines(command, tmp_path / "data", name, config)
+    config = Path(__file__).parent / f"version_2/{name}.json"
+    lines = debug_lines(command, tmp_path / "data", name, config if config.is_file() else None)
     assert lines == [pytest.approx(line, rel=2e-3) for line in expected]
 
 

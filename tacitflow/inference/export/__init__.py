@@ -39,9 +39,7 @@ def to_onnx(module: FlowModule, metadata: Mapping[str, str], pair: Pair | None =
             batches = [generated_pairs(size, 1 if place else 2) for place, size in enumerate(CHECKED_SIZES)]
             return _checked(model, None, metadata, module, batches)
         size = module.size or USUAL_SIZE
-        log.warning(
-            "This model depends on the frames' size, so its graph is for %s only; --size sets another.", show_size(size)
-        )
+        log.warning("This model branches on the size, so the graph is for %s only; --size sets it.", show_size(size))
         pair = generated_pairs(size, 1)
     size = (pair[0].shape[2], pair[0].shape[3])
     return _checked(for_one_size(module, size), size, metadata, module, [pair])

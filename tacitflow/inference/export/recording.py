@@ -2,6 +2,8 @@
 
 import logging
 import warnings
+from contextlib import redirect_stderr
+from io import StringIO
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -11,13 +13,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
 
 from tacitflow.formats.frames import Size
 from tacitflow.inference.estimator import FlowModule
 from tacitflow.inference.export.checks import INPUTS, OUTPUT
 from tacitflow.inference.export.sizes import AXES, holds_for_any_size
+from tacitflow.ops.constants import constant, one_export
 from tacitflow.ops.reference import reference_ops
+from tacitflow.utils.collector import collector_paused
+from tacitflow.utils.errors import InputError
 
 OPSET = 18
 TRACED = (2, 3, 203, 334)  # a batch of frames, which are never read
@@ -36,12 +42,19 @@ def for_one_size(module: FlowModule, size: Size) -> onnx.ModelProto:
 
 
 @torch.no_grad()
+@collector_paused()
 def _traced(module: FlowModule, shape: tuple[int, ...], dynamic_shapes: Any) -> ExportedProgram:
-    with reference_ops(), _SamplingNodes():
-        return torch.export.export(module, (torch.zeros(shape), torch.zeros(shape)), dynamic_shapes=dynamic_shapes)
+    frames = torch.zeros(shape), torch.zeros(shape)
+    with reference_ops(), one_export(), _Shortcuts():
+        try:
+            with redirect_stderr(StringIO()):  # where it fails, torch prints the whole graph
+                return torch.export.export(module, frames, dynamic_shapes=dynamic_shapes)
+        except GuardOnDataDependentSymNode as error:
+            raise InputError("This model branches on what the frames show, which a graph cannot follow.") from error
 
 
 @torch.no_grad()
+@collector_paused()
 def _graph(traced: ExportedProgram) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists optional packages that it did not find
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
@@ -68,20 +81,26 @@ def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
     return folded
 
 
-class _SamplingNodes(TorchFunctionMode):
-    """Writes `grid_sample` as a node at once. torch would find its size by tracing a hundred smaller operations."""
+class _Shortcuts(TorchFunctionMode):
+    """Gives some of torch's functions a form that is quicker to trace, or to run in onnxruntime."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        return (_sampling_node if function is F.grid_sample else function)(*arguments, **keywords or {})
+        if function is Tensor.detach or (function is Tensor.to and arguments[1:] == (arguments[0].dtype,)):
+            return arguments[0]
+        return SHORTCUTS.get(function, function)(*arguments, **keywords or {})
 
 
 def _sampling_node(image: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool | None) -> Tensor:
+    """torch would find its size by tracing a hundred smaller operations."""
     if (mode, padding_mode) == ("bilinear", "border") and not align_corners:  # onnxruntime is far faster with zeros
-        shares = torch.cat([grid.new_ones(1) * side / (side + 2) for side in (image.shape[3], image.shape[2])])
+        shares = constant(tuple(side / (side + 2) for side in (image.shape[3], image.shape[2])), grid)
         image, grid, padding_mode = F.pad(image, [1] * 4, "replicate"), grid.clamp(-1, 1) * shares, "zeros"
     keys: dict[str, Any] = {"mode": mode, "padding_mode": padding_mode, "align_corners": int(bool(align_corners))}
     shape = (*image.shape[:2], *grid.shape[1:3])
     return torch.onnx.ops.symbolic("GridSample", (image, grid), keys, dtype=image.dtype, shape=shape, version=OPSET)
+
+
+SHORTCUTS: dict[Any, Any] = {F.grid_sample: _sampling_node, Tensor.square: lambda values: values * values}
 
 
 def _declared(model: onnx.ModelProto, size: Size | None) -> onnx.ModelProto:

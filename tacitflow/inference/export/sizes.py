@@ -20,9 +20,10 @@ LAYOUT = TORCH / "_prims_common"
 def holds_for_any_size(program: ExportedProgram) -> bool:
     """The network's own code must rely on no condition. Those of torch's operations must hold at the probed sizes."""
     frames = program.graph.find_nodes(op="placeholder")[-1].meta["val"]
-    if any(known(frames.shape[axis]) for axis in AXES):
+    sizes = frames.fake_mode.shape_env
+    symbols = [None if known(frames.shape[axis]) else frames.shape[axis].node.expr for axis in AXES]
+    if not all(each is not None and each.is_Symbol for each in symbols):
         return False
-    symbols, sizes = [frames.shape[axis].node.expr for axis in AXES], frames.fake_mode.shape_env
     for guard in sizes.guards:
         condition, folders = sizes.replace(guard.expr), Path(guard.sloc.framework_loc.filename).parents
         if LAYOUT in folders or not condition.free_symbols:

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from tacitflow.models.network import TEACHER
-
 
 class Preset(NamedTuple):
     """The defaults are those of training, without `all_sweeps`."""
@@ -30,4 +28,3 @@ FINE_PRESETS = {
     "default": Preset(passes=(1, 2, 3, 1), last=2, half_sweeps=48, full_sweeps=(20, 20), slowest=0.996),
     "best": Preset(passes=(3, 5, 5, 4), half_sweeps=80, full_sweeps=(32, 32, 32), slowest=0.996),
 }
-FINE_PRESETS[TEACHER] = PRESETS[TEACHER] = PRESETS["best"]  # the fine one takes a third longer

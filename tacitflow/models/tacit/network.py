@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from tacitflow.config.registry import MODELS
 from tacitflow.config.schema import ModelConfig
-from tacitflow.models.network import TEACHER, AdjustableNetwork, Choice, Flows
+from tacitflow.models.network import AdjustableNetwork, Choice, Flows
 from tacitflow.models.tacit.coarse import CoarseStage
 from tacitflow.models.tacit.encoder import WIDTHS, Encoder
 from tacitflow.models.tacit.matcher import Match, Matcher, backward_flow
@@ -28,9 +28,7 @@ class Preset(NamedTuple):
     passes: tuple[int, int]  # of the matchers, at an eighth and at a quarter of the frames' size
     half_sweeps: int  # of the variational step at half size
     full_sweeps: tuple[int, ...]  # of each such step at full size
-    larger_sweeps: tuple[
-        int, ...
-    ] = ()  # for each, the network sees halved frames, and a step at their own size follows
+    larger_sweeps: tuple[int, ...] = ()  # for each, the network sees halved frames, and a step at their size follows
 
 
 PRESETS = {
@@ -38,7 +36,6 @@ PRESETS = {
     "default": Preset(4, (2, 1), 48, (20, 20)),
     "best": Preset(6, (3, 2), 80, (32, 32, 32)),
 }
-PRESETS[TEACHER] = PRESETS["best"]
 
 
 class TacitConfig(ModelConfig):

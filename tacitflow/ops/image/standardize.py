@@ -15,7 +15,7 @@ def standardize(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     if cpu.takes_without_gradient(first, second) and first.shape == second.shape and first.shape[1] == 3:
         return _by_kernel(channels_last(first), channels_last(second))
     frames = torch.cat([first, second])
-    frames -= frames.mean(dim=(2, 3), keepdim=True)
+    frames -= frames.mean(3, keepdim=True).mean(2, keepdim=True)  # one long sum would drift in onnxruntime
     variance = frames.norm(dim=3, keepdim=True).square().mean(dim=(1, 2), keepdim=True) / frames.shape[3]
     variance = (variance + swap(variance)) / 2
     scale, contrast = (variance + BLANK).rsqrt(), variance.detach() / (variance.detach() + BLANK)

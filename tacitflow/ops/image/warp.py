@@ -56,16 +56,17 @@ def _xy(x: float, y: float, like: Tensor) -> Tensor:
 
 
 def _finite(points: Tensor) -> Tensor:
+    if torch.compiler.is_exporting():  # a runtime checks its indices itself
+        return points
     return points.nan_to_num(FAR_OUTSIDE).clamp(-FAR_OUTSIDE, FAR_OUTSIDE)
 
 
 def to_unit_square(points: Tensor, image: Tensor) -> Tensor:
     """N x 2 x h x w points (x, y) in that image, as `grid_sample` takes them without `align_corners`."""
     height, width = image.shape[-2:]
-    if plain_form_wanted():
-        x, y = _finite(points).unbind(1)
-        return torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=-1)
     grid = torch.addcmul(_xy(1 / width - 1, 1 / height - 1, points), points, _xy(2 / width, 2 / height, points))
+    if plain_form_wanted():
+        return _finite(grid).permute(0, 2, 3, 1)
     grid.detach().nan_to_num_(FAR_OUTSIDE).clamp_(-FAR_OUTSIDE, FAR_OUTSIDE)  # such points get no gradient anyway
     return grid.permute(0, 2, 3, 1)
 

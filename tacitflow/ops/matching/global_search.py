@@ -84,7 +84,7 @@ def find_alignment(images: Tensor, scale: int) -> Alignment:
     motion, votes = _consensus(starts, ends)
 
     size = constant((grey.shape[3], grey.shape[2]), grey).view(1, 2, 1, 1)
-    reach = LARGE_SHIFT * size.amin()
+    reach = LARGE_SHIFT * min(grey.shape[2:])
     turned = _square(motion.turn - constant((1, 0), size).view(1, 2, 1, 1)) > LARGE_TURN**2
     large = turned | (_square(motion(size / 2) - size / 2) > reach**2)
     in_view = ((motion(starts) - size / 2).abs() < size / 2).all(1, keepdim=True)
