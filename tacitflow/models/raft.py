@@ -192,14 +192,14 @@ class Recurrent(nn.Module):
 
     def padding(self, side: int) -> tuple[int, int]:
         """Pixels before and after a side, to make whole cells, and at least two of them for the norms."""
-        more = greater(-side % STRIDE, 2 * STRIDE - side)
+        more = STRIDE * greater((side - 1) // STRIDE + 1, 2) - side
         before = more // 2 if self.variant.original_grid else 0
         return before, more - before
 
     def unpadded(self, field: Tensor, frames: Tensor) -> Tensor:
         height, width = frames.shape[2:]
         top, left = self.padding(height)[0], self.padding(width)[0]
-        return field[..., top : top + height, left : left + width]
+        return field.narrow(2, top, height).narrow(3, left, width)
 
     def costs(self, ones: Tensor, twos: Tensor) -> AllPairs | OnDemand:
         cells = ones.shape[2] * ones.shape[3]

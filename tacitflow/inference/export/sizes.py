@@ -12,7 +12,8 @@ from torch.export import ExportedProgram
 from tacitflow.ops.sizes import known
 
 AXES = (0, 2, 3)  # of a batch of frames
-PROBED = ((2, 70, 97), (3, 480, 640), (2, 1080, 1920), (2, 4096, 130), (16, 4321, 7680))
+# None is small: there torch treats a side of 1 apart, and the graph itself is run.
+PROBED = ((2, 257, 391), (3, 480, 640), (2, 1080, 1920), (2, 4096, 300), (16, 4321, 7680))
 TORCH, EXPORT = Path(torch.__file__).parent, Path(__file__).parent  # we pass each call on to torch from this folder
 LAYOUT = TORCH / "_prims_common"
 

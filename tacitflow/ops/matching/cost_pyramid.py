@@ -32,7 +32,7 @@ def _pyramid(features: Tensor, levels: int, round_up: bool) -> list[Tensor]:
     for _ in range(levels - 1):
         level, (height, width) = pyramid[-1], pyramid[-1].shape[2:]
         if not (round_up or known(height, width)):  # a graph's window is fixed, so a lone row or column is repeated
-            level = F.pad(level, (0, greater(2 - width, 0), 0, greater(2 - height, 0)), mode="replicate")
+            level = F.pad(level, (0, greater(width, 2) - width, 0, greater(height, 2) - height), mode="replicate")
         window = 2 if round_up or not known(height, width) else [min(height, 2), min(width, 2)]
         pyramid.append(F.avg_pool2d(level, window, ceil_mode=round_up))
     return pyramid
