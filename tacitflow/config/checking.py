@@ -19,7 +19,7 @@ from tacitflow.utils.errors import InputError, suggest
 FIXED_FOR_THE_RUN = (
     *("epoch_num", "epoch_size", "minutes", "batch_size"),
     *("workers", "cpu_workers", "gpu_workers"),
-    *("optim", "optim_params", "ema", "pretrained_model", "validate_first"),
+    *("optim", "optim_params", "part_rates", "ema", "pretrained_model", "validate_first"),
     *("accumulate", "precision", "activation_checkpointing", "compile", "store_timeout", "loader_timeout"),
     *("freeze_batch_norm", "tf32", "cudnn_benchmark"),
 )

@@ -125,6 +125,7 @@ class TrainConfig(Section):
     optim_params: dict[str, Any] = Field(default_factory=dict)
     lr: Positive = 2e-4
     lr_scheduler: SchedulerConfig | None = None
+    part_rates: dict[str, Weight] = Field(default_factory=dict)  # factors, by the network's parts; 0 freezes one
     schedule_every_set: bool = False
     momentum: Decay = 0.9
     beta: Decay = 0.999
