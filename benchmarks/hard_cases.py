@@ -11,6 +11,9 @@ import numpy as np
 from scoring import Labelled, errors, piv_pairs
 
 from tacitflow import load
+from tacitflow.datasets.synthetic.hard.canvas import Canvas
+from tacitflow.datasets.synthetic.hard.lab import cells, mesh, tracers
+from tacitflow.datasets.synthetic.hard.surfaces import Surfaces
 from tacitflow.datasets.synthetic.textures import dead_leaves, mixed_texture
 from tacitflow.footage.dis import dis_flow
 from tacitflow.formats.frames import read_frames
@@ -34,8 +37,40 @@ def on_backdrop(seed: int, level: int = 0, noise: float = 0, shape: tuple[int, i
     patch = dead_leaves(rng, shape[0] // 3, shape[0] // 3)
     *frames, inside = _pasted(np.full((*shape, 3), level, np.uint8), patch, way)
     near = cv2.dilate((inside | np.roll(inside, way[::-1], (0, 1))).astype(np.uint8), np.ones((33, 33)))
+    return *_noisy(frames, rng, noise), np.where(near[..., None], np.nan, np.zeros(2))
+
+
+def beside_a_fast_object(seed: int, shape: tuple[int, int] = (256, 320)) -> Labelled:
+    """A square moves by 60 px over a faint, still background, which is scored."""
+    rng, way = keyed_rng(0, "faint background", seed), np.array([60, 0])
+    faint = 110 + 8 * _standard(mixed_texture(rng, *shape[::-1]))
+    *frames, inside = _pasted(faint.astype(np.float32), dead_leaves(rng, 160, 160), way)
+    return *_noisy(frames, rng), np.where((inside | np.roll(inside, 60, 1))[..., None], np.nan, np.zeros(2))
+
+
+def behind_glare(seed: int, side: int = 256) -> Labelled:
+    """A scene moves by 20 px behind a still, blurred reflection with four times its contrast."""
+    rng, (u, v) = keyed_rng(0, "glare", seed), (16, 12)
+    scene, glare = (_standard(mixed_texture(rng, each, each)) for each in (side + u, side))
+    views = scene[v : v + side, u:], scene[:side, :side]
+    frames = [0.45 + 0.03 * view + 0.12 * cv2.GaussianBlur(glare, (0, 0), 5) for view in views]
+    return *_noisy(frames, rng), np.full((side, side, 2), (u, v), float)
+
+
+def unseen_scene(kind: Callable[..., Canvas], seed: int) -> Labelled:
+    """Of a kind that the built-in model has trained on."""
+    rng = keyed_rng(0, kind.__name__, seed)
+    canvas = kind(np.array([256, 192]), Surfaces((), "benchmark", rng), rng)
+    return *_noisy(canvas.frames, rng), canvas.flow
+
+
+def _standard(picture: np.ndarray) -> np.ndarray:
+    return (picture - picture.mean()) / picture.std()
+
+
+def _noisy(frames: list[np.ndarray], rng: np.random.Generator, noise: float = 0.004) -> tuple[np.ndarray, np.ndarray]:
     first, second = ((each + rng.normal(0, noise, each.shape)).clip(0, 1).astype(np.float32) for each in frames)
-    return first, second, np.where(near[..., None], np.nan, np.zeros(2))
+    return first, second
 
 
 def moved_frame(seed: int, shift: float = 0, degrees: float = 0, side: int = 512) -> Labelled:
@@ -82,6 +117,9 @@ def main() -> None:
         "small fast objects": [fast_object(seed, side) for seed, side in enumerate((16, 32, 64) * 6)],
         "black backdrop": [on_backdrop(seed) for seed in range(4)],
         "grey backdrop with 1% noise": [on_backdrop(seed, 128, 0.01) for seed in range(4)],
+        "faint background": [beside_a_fast_object(seed) for seed in range(6)],
+        "behind glare": [behind_glare(seed) for seed in range(6)],
+        **{kind.__name__: [unseen_scene(kind, seed) for seed in range(12)] for kind in (cells, mesh, tracers)},
         "shift of 300 px": [moved_frame(seed, shift=300) for seed in range(6)],
         "turn of 45 degrees": [moved_frame(seed, degrees=45) for seed in range(6)],
     } | ({"particles": piv_pairs(options.piv)} if options.piv else {})
