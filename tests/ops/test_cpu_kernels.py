@@ -301,10 +301,7 @@ def test_variational_step(kernels):
         assert_same_values("differences", differences, given[0])
         assert_same_values("constancy", lambda *given: torch.cat(constancy(*given), dim=1), grey, other, 2 * flow)
     grey, other, flow = images(0, 1, 1, 2, least=60, most=70)  # with vectors that stay clear of the border
-    for spline in (False, True):
-        assert_same_values(
-            "constancy", lambda *given, spline=spline: torch.cat(constancy(*given, spline), 1), grey, other, flow
-        )
+    assert_same_values("constancy", lambda *given: torch.cat(constancy(*given), dim=1), grey, other, flow)
 
 
 @pytest.mark.parametrize("size", [(90, 16), (53, 47), (1, 9), (9, 1)])

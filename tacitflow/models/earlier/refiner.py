@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tacitflow.models.earlier.level import FEATURES
@@ -15,7 +16,7 @@ from tacitflow.ops.image.filters import box_mean, double, local_mean
 from tacitflow.ops.image.layout import leading, shuffle_pixels, swap
 from tacitflow.ops.image.spline import SPLINE_REACH, spline_pair
 from tacitflow.ops.image.strips import in_strips
-from tacitflow.ops.image.warp import full_precision, no_autocast, pixel_grid, sample
+from tacitflow.ops.image.warp import full_precision, no_autocast, pixel_grid, sample, to_unit_square
 from tacitflow.ops.layers.activations import squash
 from tacitflow.ops.layers.blocks import Decoder, FilterBank
 from tacitflow.ops.layers.convolution import Pointwise, mix_channels
@@ -30,7 +31,7 @@ from tacitflow.ops.matching.candidates import (
     with_tests,
 )
 from tacitflow.ops.matching.clues import ROUGHNESS_REACH, roughness
-from tacitflow.ops.variational.constancy import constancy
+from tacitflow.ops.variational.constancy import constancy, sampled_constancy
 from tacitflow.ops.variational.relax import chebyshev, differences, variational_step
 
 WIDTH = 16
@@ -73,7 +74,7 @@ class Refiner(nn.Module):
         chosen, hidden, own_test = in_strips(self._choose, given, (margin + 1) // 2, numbers=560)
         del flow, textures, strength, tests, given
 
-        equations, misfit = constancy(*self.greys(half, count), flow := chosen.detach(), self.fine)
+        equations, misfit = self._constancy(*self.greys(half, count), flow := chosen.detach())
         given = [flow, hidden, own_test, equations, misfit, pyramid[0]]
         margin = 1 + max(SLOPE_SIDE // 2, self.weigher.reach)
         weights, diffs, finer, *offsets = in_strips(self._weigh, given, margin, numbers=100)
@@ -123,8 +124,13 @@ class Refiner(nn.Module):
         own, other = greys
         for count in sweeps:
             step = partial(_relaxed, chebyshev(count, slowest))
-            (flow,) = in_strips(step, [flow, constancy(own, other, flow, self.fine)[0], weights], count + 1, numbers=30)
+            (flow,) = in_strips(step, [flow, self._constancy(own, other, flow)[0], weights], count + 1, numbers=30)
         return flow
+
+    def _constancy(self, own: Tensor, other: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+        if self.fine:
+            return constancy(own, other, flow)
+        return sampled_constancy(own, partial(_bicubic, other), flow.detach())
 
     def greys(self, frames: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """The grey of the first `count` frames and of their others, as `constancy` takes them."""
@@ -137,6 +143,11 @@ class Refiner(nn.Module):
 
         ours, theirs = in_strips(split, [full_precision(frames)], SPLINE_REACH, numbers=15)
         return ours, theirs
+
+
+def _bicubic(image: Tensor, points: Tensor) -> Tensor:
+    grid = to_unit_square(points, image)
+    return F.grid_sample(image.to(grid.dtype), grid, "bicubic", "border", align_corners=False)
 
 
 def _relaxed(

@@ -95,7 +95,7 @@ class Refiner(nn.Module):
     def forward(self, half: Tensor, full: Tensor, sharp: Sharp, sweeps: int) -> tuple[Tensor, Tensor, Tensor]:
         """The flow at half size; then, as large as `full`, the same flow and the weights for `relax`."""
         flow = sharp.flow.detach()
-        equations, misfit = constancy(*greys(half, flow.shape[0]), flow, spline=True)
+        equations, misfit = constancy(*greys(half, flow.shape[0]), flow)
         margin = 1 + max(SLOPE_SIDE // 2, self.decoder.reach)
         given = [flow, sharp.hidden, sharp.test, equations, misfit, full]
         weights, diffs, finer, offsets = in_strips(self._weigh, given, margin, numbers=100)
@@ -128,7 +128,7 @@ def greys(frames: Tensor, count: int) -> Greys:
 def relax(frames: Greys, flow: Tensor, weights: Tensor, sweeps: Sequence[int]) -> Tensor:
     """A variational step for each count of sweeps."""
     for count in sweeps:
-        flow = _relaxed(count, flow, constancy(*frames, flow, spline=True)[0], weights)
+        flow = _relaxed(count, flow, constancy(*frames, flow)[0], weights)
     return flow
 
 

@@ -3,18 +3,12 @@
 
 enum { MARGIN = 2 };
 
-// The four pixels around each lane's place along one axis, and their shares in a cubic B-spline or else in torch's
-// bicubic interpolation.
-INLINE void cubic(vec place, long length, long spline, mask at[4], vec shares[4]) {
+// The four pixels around each lane's place along one axis, and their shares in a cubic B-spline.
+INLINE void cubic(vec place, long length, mask at[4], vec shares[4]) {
     place = within(place, -2, length + 1);
     vec before = real(whole(place + 2)) - 2, t = place - before, s = 1 - t;
-    if (spline) {
-        shares[0] = s * s * s * (1.f / 6), shares[1] = (0.5f * t - 1) * t * t + 2.f / 3;
-        shares[2] = (0.5f * s - 1) * s * s + 2.f / 3, shares[3] = t * t * t * (1.f / 6);
-    } else {
-        shares[0] = -0.75f * t * s * s, shares[1] = (1.25f * t - 2.25f) * t * t + 1;
-        shares[2] = (1.25f * s - 2.25f) * s * s + 1, shares[3] = -0.75f * s * t * t;
-    }
+    shares[0] = s * s * s * (1.f / 6), shares[1] = (0.5f * t - 1) * t * t + 2.f / 3;
+    shares[2] = (0.5f * s - 1) * s * s + 2.f / 3, shares[3] = t * t * t * (1.f / 6);
     UNROLLED for (long k = 0; k < 4; k++) at[k] = whole(within(before + (float)(k - 1), 0, length - 1));
 }
 
@@ -49,15 +43,15 @@ INLINE vec read_cubic(const float *image, long width, const mask columns[4], con
 
 // `work` is N x 2 x H x (W + 2 MARGIN): the mean of `grey` and the warped `other`, and their difference.
 INLINE void warp_row(const float *grey, const float *other, const float *flow, float *work, long n, long y, long height,
-                     long width, long spline) {
+                     long width) {
     long plane = height * width, pitch = width + 2 * MARGIN;
     float *mean = work + (2 * n * height + y) * pitch + MARGIN, *gap = mean + height * pitch;
     for (long x = 0, left = width; left > 0; x += LANES, left -= LANES) {
         const float *u = flow + 2 * n * plane + y * width + x;
         mask columns[4], rows[4];
         vec across[4], down[4], ours = load(grey + n * plane + y * width + x, left);
-        cubic(lane_numbers() + (float)x + load(u, left), width, spline, columns, across);
-        cubic((float)y + load(u + plane, left), height, spline, rows, down);
+        cubic(lane_numbers() + (float)x + load(u, left), width, columns, across);
+        cubic((float)y + load(u + plane, left), height, rows, down);
         vec theirs = read_cubic(other + n * plane, width, columns, across, rows, down);
         store(mean + x, (ours + theirs) / 2, left), store(gap + x, theirs - ours, left);
     }
@@ -91,12 +85,12 @@ INLINE void equations_row(const float *work, const float *flow, float *out, long
 
 // `out` is N x 6 x H x W: the equations, then the misfit.
 void constancy(long threads, const float *grey, const float *other, const float *flow, float *work, float *out,
-               long batch, long height, long width, long spline, float faint, float slack) {
+               long batch, long height, long width, float faint, float slack) {
 #pragma omp parallel num_threads(threads)
     {
 #pragma omp for
         for (long row = 0; row < batch * height; row++)
-            warp_row(grey, other, flow, work, row / height, row % height, height, width, spline);
+            warp_row(grey, other, flow, work, row / height, row % height, height, width);
 #pragma omp for
         for (long row = 0; row < batch * height; row++)
             equations_row(work, flow, out, row / height, row % height, height, width, faint, slack);

@@ -46,14 +46,8 @@ def carried_on(near: int, far: int) -> list[Candidate]:
 
 def neighbours(image: Tensor, offsets: Sequence[Offset]) -> Tensor:
     """The pixel at each offset, with the border repeated, as N x C x K x H x W."""
-    (height, width), margin = image.shape[-2:], _margin(offsets)
-    if not plain_form_wanted():  # the gradient of one gather is one scatter, but each slice needs its own
-        places = torch.add(*_rows_and_columns(tuple(offsets), height, width, image.device))
-        return image.flatten(2).gather(2, places.view(-1).expand(*image.shape[:2], -1)).unflatten(2, places.shape)
-    padded = _padded(margin, image)
-    rows = {y: padded.narrow(2, margin + y, height) for y in {y for y, _ in offsets}}
-    pixels = {(y, x): rows[y].narrow(3, margin + x, width) for y, x in set(offsets)}
-    return torch.stack([pixels[each] for each in offsets], dim=2)
+    places = torch.add(*_rows_and_columns(tuple(offsets), *image.shape[2:], image.device))
+    return image.flatten(2).gather(2, places.view(-1).expand(*image.shape[:2], -1)).unflatten(2, places.shape)
 
 
 @made_once(128)
@@ -67,6 +61,8 @@ def _rows_and_columns(offsets: Sequence[Offset], height: int, width: int, device
 def offered(flow: Tensor, candidates: Sequence[Candidate]) -> Tensor:
     """The candidates' flows, as N x 2 x K x H x W."""
     near, far, *shares = zip(*candidates, strict=True)
+    if all(each == Candidate(each.near) for each in candidates):
+        return neighbours(flow, near)
     both = neighbours(flow, near + far).unflatten(2, (2, -1))
     return (constant(tuple(shares), flow)[..., None, None] * both).sum(2)
 
@@ -80,7 +76,8 @@ def match_along(own: Tensor, other: Tensor, flow: Tensor, candidates: Sequence[C
 
     def tested(own: Tensor, flow: Tensor, grid: Tensor) -> list[Tensor]:
         kernel = None if plain_form_wanted() else gpu.kernel("probe", plain_probe, flow)
-        return [(kernel or plain_probe)(own, other, grid[:, :, None] + offered(flow, candidates))]
+        probe = _probe_by_rows if torch.compiler.is_exporting() else kernel or plain_probe
+        return [probe(own, other, grid[:, :, None] + offered(flow, candidates))]
 
     numbers = len(candidates) * (2 * own.shape[1] + 8)
     return in_strips(tested, [own, flow, pixel_grid(flow)], reach(candidates), numbers)[0]
@@ -90,6 +87,19 @@ def plain_probe(own: Tensor, other: Tensor, points: Tensor) -> Tensor:
     """The same at N x 2 x K x H x W points."""
     found = sample(other, points.flatten(2, 3)).unflatten(2, points.shape[2:4])
     return (found * own.contiguous()[:, :, None]).sum(1)
+
+
+def _probe_by_rows(own: Tensor, other: Tensor, points: Tensor) -> Tensor:
+    """onnxruntime samples number by number, but it copies a pixel's features and multiplies them all at once."""
+    count, _, height, width = other.shape
+    rows, ours = F.pad(other, (0, 1, 0, 1)).permute(0, 2, 3, 1).flatten(0, 2), own.permute(0, 2, 3, 1)[..., None]
+    x, y = points.permute(1, 0, 3, 4, 2).unbind()
+    x, y, starts = x.clamp(0, width - 1), y.clamp(0, height - 1), torch.arange(count).view(-1, 1, 1, 1) * (height + 1)
+    left, top = x.floor(), y.floor()
+    places, across = (starts + top.long()) * (width + 1) + left.long(), x - left
+    a, b, c, d = ((F.embedding(places + step, rows) @ ours).squeeze(4) for step in (0, 1, width + 1, width + 2))
+    upper, lower = a.addcmul(across, b - a), c.addcmul(across, d - c)
+    return upper.addcmul(y - top, lower - upper).permute(0, 3, 1, 2)
 
 
 def with_tests(logits: Tensor, weight: Tensor, tests: Tensor, gain: float) -> Tensor:

@@ -1,5 +1,6 @@
 """What the frames ask of a change to the flow: that the grey gradient stay the same along it (Brox et al., 2004)."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -11,7 +12,7 @@ from tacitflow.ops.constants import constant
 from tacitflow.ops.cpu.build import new_floats, run
 from tacitflow.ops.image.spline import sample_spline
 from tacitflow.ops.image.strips import in_strips
-from tacitflow.ops.image.warp import lands_inside, no_autocast, pixel_grid, to_unit_square
+from tacitflow.ops.image.warp import lands_inside, no_autocast, pixel_grid
 from tacitflow.ops.reference import plain_form_wanted
 
 FAINT = 0.02  # curvature, in the frames' deviations, below which a pixel has little say
@@ -27,30 +28,28 @@ _REACH = max(abs(step) for _, *offset in _TAPS for step in offset)
 _WEIGHTS = tuple(tuple(each.get(tap, 0) for tap in _TAPS) for each in (_XX, _XY, _XY, _YY, _XT, _YT))
 
 
-def constancy(grey: Tensor, other: Tensor, flow: Tensor, spline: bool = False) -> tuple[Tensor, Tensor]:
-    """Each pixel's equations, as `relax` takes them, and its misfit in pixels, from two N x 1 x H x W images.
+def constancy(grey: Tensor, other: Tensor, flow: Tensor) -> tuple[Tensor, Tensor]:
+    """Each pixel's equations, as `relax` takes them, and its misfit in pixels.
 
-    The two constraints are normalised as by Zimmer et al. (2011). Flow that leaves the frame has none. The flow gets
-    no gradient. With `spline`, the images are those that `spline_pair` gives.
+    The N x 1 x H x W images are of the two kinds that `spline_pair` gives. The two constraints are normalised as by
+    Zimmer et al. (2011). Flow that leaves the frame has none. The flow gets no gradient.
     """
     flow = flow.detach()
     if not cpu.takes_without_gradient(grey, other, flow):
-        (theirs,) = in_strips(partial(_sampled, other, spline), [pixel_grid(flow) + flow], margin=0, numbers=30)
-        form = _plain if plain_form_wanted() else _stacked
-        equations, misfit = in_strips(form, [grey, theirs, lands_inside(flow)], margin=_REACH, numbers=60)
-        return equations, misfit
+        return sampled_constancy(grey, partial(sample_spline, other), flow)
     batch, _, height, width = flow.shape
     given = (each.expand(batch, -1, height, width).contiguous() for each in (grey, other, flow))
     work, out = new_floats(batch, 2, height, width + 4), new_floats(batch, 6, height, width)
-    run("constancy", *given, work, out, batch, height, width, spline, FAINT, SLACK)
+    run("constancy", *given, work, out, batch, height, width, FAINT, SLACK)
     return out[:, :5], out[:, 5:]
 
 
-def _sampled(other: Tensor, spline: bool, points: Tensor) -> list[Tensor]:
-    if spline:
-        return [sample_spline(other, points)]
-    grid = to_unit_square(points, other)
-    return [F.grid_sample(other.to(grid.dtype), grid, "bicubic", "border", align_corners=False)]
+def sampled_constancy(grey: Tensor, read: Callable[[Tensor], Tensor], flow: Tensor) -> tuple[Tensor, Tensor]:
+    """The same for any function that reads the other image at points."""
+    (theirs,) = in_strips(lambda points: [read(points)], [pixel_grid(flow) + flow], margin=0, numbers=30)
+    form = _plain if plain_form_wanted() else _stacked
+    equations, misfit = in_strips(form, [grey, theirs, lands_inside(flow)], margin=_REACH, numbers=60)
+    return equations, misfit
 
 
 def _stacked(grey: Tensor, theirs: Tensor, inside: Tensor) -> tuple[Tensor, Tensor]:

@@ -86,12 +86,15 @@ def _plain_system(equations: Tensor, weights: Tensor, diffs: Tensor) -> tuple[Te
 
 def plain_sweeps(inverse: Tensor, force: Tensor, links: Tensor, omegas: Sequence[float]) -> Tensor:
     (across, below), (diagonal, xy) = links.split(1, dim=1), inverse.split([2, 1], dim=1)
+    sides = [(-1, 0), (0, -1), (1, 0), (0, 1)]
+    shares = [across, below, _moved(across, 1, 0), _moved(below, 0, 1)]
     before = now = torch.zeros_like(force)
     for omega in omegas:
-        pulled = force + across * _moved(now, -1, 0) + below * _moved(now, 0, -1)
-        pulled = pulled + _moved(across * now, 1, 0) + _moved(below * now, 0, 1)
-        solved = diagonal * pulled + xy * pulled.flip(1)
-        before, now = now, before + omega * (solved - before)
+        pulled = force
+        for share, side in zip(shares, sides, strict=True):
+            pulled = pulled.addcmul(share, _moved(now, *side))
+        solved = (diagonal * pulled).addcmul(xy, pulled.flip(1))
+        before, now = now, before.add(solved - before, alpha=omega)
     return now
 
 
