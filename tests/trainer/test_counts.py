@@ -25,7 +25,7 @@ from tests.support import REPO, TINY_CONFIG, config_of
 FEWER_TURNS = {
     "raft": {"model.iterations": 1},
     "u2flow": {"model.iterations": 2},
-    "tacit": {"model.passes": 1, "methods.collage.size": [16, 16]},
+    "tacit": {"methods.collage.size": [16, 16]},
 }
 
 

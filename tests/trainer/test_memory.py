@@ -23,7 +23,7 @@ from tests.support import (
 )
 
 DEVICES = ["cpu", pytest.param("cuda", marks=[NEEDS_GPU, pytest.mark.gpu])]
-MODELS = {"tiny": [], "pwclite": ["model.type=pwclite"], "tacit": ["model.type=tacit", "model.generation=2"]}
+MODELS = {"tiny": [], "pwclite": ["model.type=pwclite"], "tacit": ["model.type=tacit"]}
 
 
 def model_of(name):

@@ -1,6 +1,7 @@
 """A network's graph: traced by torch's exporter, and folded by onnxruntime."""
 
 import logging
+import sys
 import warnings
 from contextlib import redirect_stderr
 from io import StringIO
@@ -20,7 +21,7 @@ from tacitflow.formats.frames import Size
 from tacitflow.inference.estimator import FlowModule
 from tacitflow.inference.export.checks import INPUTS, OUTPUT
 from tacitflow.inference.export.sizes import AXES, holds_for_any_size
-from tacitflow.ops.constants import constant, one_export
+from tacitflow.ops.constants import made_once, one_export
 from tacitflow.ops.reference import reference_ops
 from tacitflow.utils.collector import collector_paused
 from tacitflow.utils.errors import InputError
@@ -57,6 +58,10 @@ def _traced(module: FlowModule, shape: tuple[int, ...], dynamic_shapes: Any) -> 
 @collector_paused()
 def _graph(traced: ExportedProgram) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists optional packages that it did not find
+    for each in traced.graph.find_nodes(op="call_function", target=torch.ops.aten.slice.Tensor):
+        if each.args[2:] == (0, sys.maxsize):  # an index's bare colon, which is slow to trace again
+            each.replace_all_uses_with(each.args[0])
+            traced.graph.erase_node(each)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             traced, input_names=INPUTS, output_names=[OUTPUT], opset_version=OPSET, optimize=False, verbose=False
@@ -93,11 +98,17 @@ class _Shortcuts(TorchFunctionMode):
 def _sampling_node(image: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool | None) -> Tensor:
     """torch would find its size by tracing a hundred smaller operations."""
     if (mode, padding_mode) == ("bilinear", "border") and not align_corners:  # onnxruntime is far faster with zeros
-        shares = constant(tuple(side / (side + 2) for side in (image.shape[3], image.shape[2])), grid)
+        shares = _inner_shares(image.shape[3], image.shape[2])
         image, grid, padding_mode = F.pad(image, [1] * 4, "replicate"), grid.clamp(-1, 1) * shares, "zeros"
     keys: dict[str, Any] = {"mode": mode, "padding_mode": padding_mode, "align_corners": int(bool(align_corners))}
     shape = (*image.shape[:2], *grid.shape[1:3])
     return torch.onnx.ops.symbolic("GridSample", (image, grid), keys, dtype=image.dtype, shape=shape, version=OPSET)
+
+
+@made_once(1)
+def _inner_shares(*sides: int) -> Tensor:
+    """Of each side, once it has another pixel at both ends."""
+    return torch.cat([torch.ones(1) * side / (side + 2) for side in sides])
 
 
 SHORTCUTS: dict[Any, Any] = {F.grid_sample: _sampling_node, Tensor.square: lambda values: values * values}

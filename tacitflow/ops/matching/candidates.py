@@ -91,15 +91,16 @@ def plain_probe(own: Tensor, other: Tensor, points: Tensor) -> Tensor:
 
 def _probe_by_rows(own: Tensor, other: Tensor, points: Tensor) -> Tensor:
     """onnxruntime samples number by number, but it copies a pixel's features and multiplies them all at once."""
-    count, _, height, width = other.shape
-    rows, ours = F.pad(other, (0, 1, 0, 1)).permute(0, 2, 3, 1).flatten(0, 2), own.permute(0, 2, 3, 1)[..., None]
-    x, y = points.permute(1, 0, 3, 4, 2).unbind()
-    x, y, starts = x.clamp(0, width - 1), y.clamp(0, height - 1), torch.arange(count).view(-1, 1, 1, 1) * (height + 1)
+    (count, _, height, width), shape = other.shape, (points.shape[0], *points.shape[3:], points.shape[2])
+    rows, ours = (each.permute(0, 2, 3, 1).flatten(0, 2) for each in (F.pad(other, (0, 1, 0, 1)), own))
+    x, y = points.permute(1, 0, 3, 4, 2).flatten(2).unbind()
+    x, y, ours = x.clamp(0, width - 1), y.clamp(0, height - 1), ours.unsqueeze(2)
     left, top = x.floor(), y.floor()
-    places, across = (starts + top.long()) * (width + 1) + left.long(), x - left
-    a, b, c, d = ((F.embedding(places + step, rows) @ ours).squeeze(4) for step in (0, 1, width + 1, width + 2))
-    upper, lower = a.addcmul(across, b - a), c.addcmul(across, d - c)
-    return upper.addcmul(y - top, lower - upper).permute(0, 3, 1, 2)
+    lines = torch.arange(count).unsqueeze(1) * (height + 1) + top.long()
+    places = (lines * (width + 1) + left.long()).view(-1, shape[3])
+    a, b, c, d = (F.embedding(places + step, rows).bmm(ours).view_as(x) for step in (0, 1, width + 1, width + 2))
+    upper, lower = a.addcmul(x - left, b - a), c.addcmul(x - left, d - c)
+    return upper.addcmul(y - top, lower - upper).view(shape).permute(0, 3, 1, 2)
 
 
 def with_tests(logits: Tensor, weight: Tensor, tests: Tensor, gain: float) -> Tensor:
