@@ -90,17 +90,19 @@ def plain_probe(own: Tensor, other: Tensor, points: Tensor) -> Tensor:
 
 
 def _probe_by_rows(own: Tensor, other: Tensor, points: Tensor) -> Tensor:
-    """onnxruntime samples number by number, but it copies a pixel's features and multiplies them all at once."""
-    (count, _, height, width), shape = other.shape, (points.shape[0], *points.shape[3:], points.shape[2])
-    rows, ours = (each.permute(0, 2, 3, 1).flatten(0, 2) for each in (F.pad(other, (0, 1, 0, 1)), own))
+    """onnxruntime samples number by number. It is twice as fast to copy two pixels' features, and multiply them."""
+    (count, channels, height, width), size = other.shape, (points.shape[0], *points.shape[3:], points.shape[2])
+    rows = torch.cat([F.pad(other, (-shift, shift, 0, 1)) for shift in (0, 1)], dim=1).permute(0, 2, 3, 1).flatten(0, 2)
+    ours = own.permute(0, 2, 3, 1).reshape(-1, channels, 1)
     x, y = points.permute(1, 0, 3, 4, 2).flatten(2).unbind()
-    x, y, ours = x.clamp(0, width - 1), y.clamp(0, height - 1), ours.unsqueeze(2)
+    x, y = x.clamp(0, width - 1), y.clamp(0, height - 1)
     left, top = x.floor(), y.floor()
-    lines = torch.arange(count).unsqueeze(1) * (height + 1) + top.long()
-    places = (lines * (width + 1) + left.long()).view(-1, shape[3])
-    a, b, c, d = (F.embedding(places + step, rows).bmm(ours).view_as(x) for step in (0, 1, width + 1, width + 2))
-    upper, lower = a.addcmul(x - left, b - a), c.addcmul(x - left, d - c)
-    return upper.addcmul(y - top, lower - upper).view(shape).permute(0, 3, 1, 2)
+    places = ((torch.arange(count).unsqueeze(1) * (height + 1) + top.long()) * width + left.long()).flatten()
+    upper, lower = (
+        F.embedding(places + step, rows).view(-1, 2 * size[3], channels).bmm(ours).view(-1, 2).T for step in (0, width)
+    )
+    one, two = upper.addcmul((y - top).flatten(), lower - upper).unbind()
+    return one.addcmul((x - left).flatten(), two - one).view(size).permute(0, 3, 1, 2)
 
 
 def with_tests(logits: Tensor, weight: Tensor, tests: Tensor, gain: float) -> Tensor:
