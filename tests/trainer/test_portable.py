@@ -6,6 +6,7 @@ import torch
 from benchmarks.counting import META
 from tacitflow.config.schema import TrainConfig
 from tacitflow.models.network import get_model, run_network
+from tacitflow.models.tacit.network import PRESETS, Preset
 from tacitflow.models.weights import SHIPPED, read_weights
 from tacitflow.ops.reference import reference_ops
 from tacitflow.trainer.forward import adapt_forward
@@ -41,6 +42,7 @@ def test_a_shipped_network_compiles_as_one_graph(name, monkeypatch):
 
     real, graphs, config, called = torch.compile, [], NETWORKS[name], set()
     monkeypatch.setattr(torch, "compile", compile_without_code)
+    monkeypatch.setitem(PRESETS, "default", Preset(2, (1, 1), 3, (3,)))  # further passes are the same
     torch.compiler.reset()
     torch.manual_seed(0)
     model, pair, segments = get_model(config), torch.rand(2, 1, 3, 128, 128), torch.randint(3, (1, 2, 128, 128))
