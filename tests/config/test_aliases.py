@@ -33,6 +33,11 @@ class Mirror(plugins.StagedTrainer):
         yield "off_by_one", plugins.View(batch.first, batch.second, flow + 1, visible)
 
 
+@plugins.register_trainer("old_hook")
+class OldHook(plugins.StagedTrainer):
+    lessons = Mirror.self_teaching_views
+
+
 @plugins.register_trainer("own_w_ar", type("Keys", (plugins.TrainConfig,), {"__annotations__": {"w_ar": float}}))
 class OwnWeight(plugins.StagedTrainer):
     pass
@@ -79,6 +84,7 @@ def test_null_removes_only_the_object_that_it_names():
         ("train.st_cfg.zooom=1", r"train\.st_cfg\.zooom: .*did you mean 'zoom'"),
         ("train.collage={}", r"train\.collage: there is no such key"),
         ("trainer=own_w_ar", r"trainer: its key w_ar stands for methods\.transforms\.weight"),
+        ("trainer=old_hook", "trainer: its hook lessons is now named self_teaching_views"),
         ("train.w_arr=1", r"train\.w_arr: .*did you mean 'w_ar'"),
         ("methods.transforms.weight=-1", r"methods\.transforms\.weight: it should be greater"),
         ("methods.transforms.crop=true", r"methods\.transforms: .*transforms\.crop_size must give"),

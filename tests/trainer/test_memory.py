@@ -81,7 +81,7 @@ def test_recomputing_saves_fewer_activations_and_gives_the_same_gradient(name):
 
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
             flows = model(*frames, both_ways=True)
-        loss = sum(flow.square().mean() for flow in (*flows.forward, *flows.backward, *flows.uncertainty))
+        loss = sum(each.square().mean() for kind in flows[:4] for each in kind)  # flows, uncertainty and matches
         return sum(saved.values()), torch.autograd.grad(loss, list(model.parameters()))
 
     plain_bytes, expected = run(model := model_of(name))
