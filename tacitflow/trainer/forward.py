@@ -24,6 +24,9 @@ def adapt_forward(model: nn.Module, train: TrainConfig, device: torch.device, tr
         torch.backends.cuda.matmul.allow_tf32 = train.tf32 == "all"
     if train.freeze_batch_norm:
         freeze_norms(model)
+    for name, part in model.named_children():
+        if train.part_rates.get(name) == 0:
+            part.requires_grad_(False)
     if train.activation_checkpointing:
         recompute_blocks(model, trace)
     if train.precision != "fp32":

@@ -5,6 +5,7 @@ from safetensors.torch import load_file
 from tacitflow.config.schedules import OneCycleConfig
 from tacitflow.config.schema import TORCH_OPTIMIZERS, TrainConfig
 from tacitflow.config.stages import plan_phases
+from tacitflow.models.weights import read_weights
 from tacitflow.trainer.optim.optimizers import make_optimizer, tune
 from tacitflow.trainer.optim.schedules import one_cycle, rate_and_momentum
 from tests.support import PLUGIN, TINY_CONFIG, assert_identical, checkpoint, config_of, options, part_of
@@ -30,6 +31,21 @@ def test_settings_reach_torchs_optimizers():
     assert {"kind": torch.optim.AdamW, "fused": True, "weight_decay": 0.1}.items() <= group_of("train.optim=adamw")
     given = group_of("train.optim=RMSprop", 'train.optim_params={"centered": true, "momentum": 0.5}')
     assert {"centered": True, "momentum": 0.5}.items() <= given
+
+
+def test_a_part_learns_at_its_own_rate_or_not_at_all(tiny):
+    def moves(*settings):
+        once = ("train.epoch_num=1", "train.epoch_size=1", "train.lr_scheduler=null", "train.lr=0.1")
+        folder = tiny(*options("model.type=knotty", "train.optim=sgd", *once, *settings)).folder
+        first, last = (read_weights(f"{folder}/{name}.safetensors").tensors for name in ("first", "last"))
+        return {name: last[name] - first[name] for name in first}
+
+    usual, own = moves(), moves('train.part_rates={"encoder": 0, "head": 3}')
+    assert usual["head.weight"].any() & usual["encoder.0.weight"].any()
+    assert not any(each.any() for each in part_of(own, "encoder.").values())
+    torch.testing.assert_close(own["head.weight"], 3 * usual["head.weight"], rtol=0.01, atol=1e-7)
+    assert "did you mean 'layers'" in tiny("--set", "train.part_rates.layer=2").refusal()
+    assert "the whole network" in tiny("--set", "train.part_rates.layers=0").refusal()
 
 
 def test_a_fork_to_another_optimizer_starts_it_afresh(tiny, command):

@@ -11,7 +11,7 @@ from tacitflow.config.schema import TORCH_OPTIMIZERS, TrainConfig
 from tacitflow.config.stages import Phase
 from tacitflow.trainer.optim.muon import Muon
 from tacitflow.trainer.optim.schedules import rate_and_momentum
-from tacitflow.utils.errors import InputError
+from tacitflow.utils.errors import InputError, suggest
 
 Group = dict[str, Any]  # of an optimizer's parameters
 
@@ -20,22 +20,37 @@ TUNED = ("lr", "betas", "momentum", "weight_decay")
 
 
 def make_optimizer(model: nn.Module, train: TrainConfig) -> torch.optim.Optimizer:
-    """With weights and biases apart. Each group names the config key of its decay."""
-    groups: dict[str, list[nn.Parameter]] = {"weight_decay": [], "bias_decay": []}
-    for name, parameter in model.named_parameters():
-        groups["bias_decay" if name.endswith("bias") else "weight_decay"].append(parameter)
+    groups = _groups(model, train)
     options: dict[str, Any] = {"eps": 1e-7} if train.optim in ("adam", "adamw", "muon") else {}
     if not train.optim_params.keys() & {"foreach", "fused", "capturable"}:
         options |= _on_device(train.optim, next(model.parameters()).device)
     kind: Any = Muon if train.optim == "muon" else TORCH_OPTIMIZERS[train.optim]
     try:
-        made = kind([{"params": own, "decay_key": key} for key, own in groups.items()], **options | train.optim_params)
+        made = kind(groups, **options | train.optim_params)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"train.optim_params does not suit {train.optim}: {str(error).rstrip('.')}.") from error
     for group in made.param_groups:
         group["configured"] = _configured(group, train, train.lr, train.momentum)
         group.update(group["configured"])
+        group["lr"] *= train.part_rates.get(group.get("name", ""), 1)
     return made
+
+
+def _groups(model: nn.Module, train: TrainConfig) -> list[Group]:
+    """Weights and biases are apart, as is each part with a rate of its own. A group names the key of its decay."""
+    rates, parts = train.part_rates, [name for name, part in model.named_children() if list(part.parameters())]
+    if odd := min(rates.keys() - set(parts), default=None):
+        raise InputError(f"train.part_rates names {odd}, which is no part of the network; {suggest(odd, parts)}")
+    if rates and not any(rates.get(name, 1) for name in parts):
+        raise InputError("train.part_rates freezes the whole network; give one part a rate above 0.")
+    groups: dict[tuple[str, str], list[nn.Parameter]] = {("", "weight_decay"): [], ("", "bias_decay"): []}
+    for name, parameter in model.named_parameters():
+        if rates.get(part := name.partition(".")[0]) != 0:
+            decay = "bias_decay" if name.endswith("bias") else "weight_decay"
+            groups.setdefault((part if part in rates else "", decay), []).append(parameter)
+    return [
+        {"params": own, "decay_key": decay} | ({"name": part} if part else {}) for (part, decay), own in groups.items()
+    ]
 
 
 def _on_device(name: str, device: torch.device) -> dict[str, bool]:
