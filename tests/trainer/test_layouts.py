@@ -64,7 +64,7 @@ MODELS = {
         *SHORT,
     ),
     "tacit": (
-        *("model.type=tacit", "train.optim=muon"),
+        *("model.type=tacit", "train.optim=muon", *GENTLE),
         'methods.collage={"size": [32, 32], "views": 1}',
         *SHORT,
     ),
