@@ -118,7 +118,7 @@ class FlowModule(nn.Module):
         if asked.uncertainty:
             if not flows.uncertainty:
                 raise InputError(
-                    "This model gives no uncertainty; the built-in one does, as do those with model.uncertainty."
+                    "This model gives no uncertainty; the built-in one does, as do those that have learnt one."
                 )
             results.append(resize_flow(flows.uncertainty[0].expand(-1, 2, -1, -1), size).mean(1, keepdim=True))
         return results
@@ -245,7 +245,9 @@ def estimator_of(weights: Weights, device: torch.device, segmenter: str | None =
         keep_some_freed_memory()
     inputs = Inputs.of(weights.config)
     segmenter = segmenter or weights.segmenter if inputs.needs_segments else None
-    estimator = FlowEstimator(weights.build().to(device).eval(), device, weights.test_shape, segmenter, inputs)
+    if isinstance(network := weights.build(), AdjustableNetwork):
+        network.drop_untrained()
+    estimator = FlowEstimator(network.to(device).eval(), device, weights.test_shape, segmenter, inputs)
     estimator.labelled_sets = weights.labelled_sets
     return estimator
 

@@ -104,6 +104,9 @@ class AdjustableNetwork(nn.Module):
         """For use outside training."""
         self.preset = self.presets[name]
 
+    def drop_untrained(self) -> None:
+        """For use outside training: from now on, it leaves out what its weights have not learnt."""
+
 
 def get_model(config: ModelConfig) -> nn.Module:
     """A module with `forward(first, second, both_ways=False) -> Flows`, on N x 3 x H x W frames in [0, 1]."""

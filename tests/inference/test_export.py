@@ -64,6 +64,12 @@ def test_code_that_only_rounds_the_size_takes_any():
     assert worst < 1e-5
 
 
+def test_weights_for_one_size_resize_frames_of_any_size():
+    _, size, worst = to_onnx(FlowModule(Formula(halve), (40, 56)).eval(), {})
+    assert size is None
+    assert worst < 1e-4
+
+
 def test_the_mean_of_a_large_frame_does_not_drift():
     module, first = module_of(lambda flow: standardize(flow, flow)[0][:1]), torch.full((1, 3, 1500, 2000), 0.7)
     first[..., ::2] = 0.8

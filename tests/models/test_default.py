@@ -138,5 +138,7 @@ def test_no_tensor_is_made_on_a_default_device():
 @pytest.mark.slow
 def test_it_learns_from_random_weights_without_labels(command):
     settings = options("train.epoch_num=1", "train.epoch_size=30", "train.batch_size=2", "methods.collage.size=[64,64]")
-    before, after = validation_lines(command("-c", "demo", *settings).folder).values()
-    assert after["val/scenes/epe"] < 0.7 * before["val/scenes/epe"]
+    before, after = validation_lines(folder := command("-c", "demo", *settings).folder).values()
+    assert after["val/scenes/epe"] < 0.7 * min(before["val/scenes/epe"], before["val/scenes/epe_zero"])
+    with pytest.raises(InputError, match="gives no uncertainty"):  # nothing in this recipe teaches it
+        tacitflow.load(folder)(*panning(2), uncertainty=True)

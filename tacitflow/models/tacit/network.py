@@ -46,6 +46,7 @@ class TacitConfig(ModelConfig):
 class Tacit(AdjustableNetwork):
     presets = PRESETS
     wants_alignment = True
+    gives_uncertainty = True
 
     def __init__(self, config: TacitConfig) -> None:
         super().__init__()
@@ -54,12 +55,16 @@ class Tacit(AdjustableNetwork):
         self.sharpener, self.refiner, self.uncertainty = Sharpener(), Refiner(), UncertaintyHead()
         self.use_preset("default")
 
+    def drop_untrained(self) -> None:
+        """A recipe without self-teaching or known motion leaves the uncertainty's last layer at zero."""
+        self.gives_uncertainty = bool(self.uncertainty.decoder.head.weight.any())
+
     def forward(self, first: Tensor, second: Tensor, both_ways: bool = False, uncertainty: bool = True) -> Flows:
         """The answer, then every estimate on the way to it, from the last to the first."""
         count, preset = (1 + both_ways) * first.shape[0], PRESETS["default"] if self.training else self.preset
         levels = 1 + len(preset.larger_sweeps)
         half = halve(_pyramid(first, second, levels)[0][-1])
-        so_far, match, hints = self._match(half, count, preset, uncertainty)
+        so_far, match, hints = self._match(half, count, preset, uncertainty and self.gives_uncertainty)
 
         pyramid, contrast = _pyramid(first, second, levels)  # made again, as matching needs the memory
         sharp = self.sharpener(pyramid[-1], half, match)

@@ -8,7 +8,7 @@ from tacitflow.ops.reference import plain_form_wanted
 
 
 def takes(*tensors: Tensor) -> bool:
-    """Whether the kernels may work on these. A compiler or a tracer could not see into them."""
+    """Whether the kernels may work on these. A compiler or an exporter could not see into them."""
     if plain_form_wanted() or torch.is_autocast_enabled("cpu"):
         return False
     for each in tensors:
