@@ -52,7 +52,7 @@ def recorded(frames: Frames, rng: np.random.Generator) -> list[np.ndarray]:
         gain = 255 * exposure * np.exp(rng.normal(0, flicker))
         image = cv2.addWeighted(frame, gain, noise, 255 * level * (1.5 if is_grey else 1), 0, dtype=cv2.CV_8U)
         images.append(cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB) if is_grey else image)
-    return _compressed(images, rng) if rng.random() < 0.25 else images
+    return _compressed(images, rng) if rng.random() < 0.15 else images
 
 
 def _compressed(images: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:

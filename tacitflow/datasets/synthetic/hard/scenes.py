@@ -22,7 +22,7 @@ from tacitflow.formats.frames import FRAME_SUFFIXES
 from tacitflow.utils.errors import InputError
 from tacitflow.utils.randomness import keyed_rng
 
-KINDS = {bodies: 0.45, travel: 0.25, swarm: 0.12, lab.fluid: 0.09, lab.tracers: 0.035, lab.cells: 0.035, lab.mesh: 0.02}
+KINDS = {bodies: 0.44, travel: 0.25, swarm: 0.1, lab.fluid: 0.12, lab.tracers: 0.035, lab.cells: 0.035, lab.mesh: 0.02}
 OUTDOORS = (bodies, travel)  # these may have shadows, fog, glare and flashing lights
 TRAIN_COUNT = 10_000_000
 

@@ -1,5 +1,6 @@
 """Outlines and bends of the layers. An outline is a list of polygons, each n x 2."""
 
+import cv2
 import numpy as np
 
 from tacitflow.augment.motions import placement
@@ -50,7 +51,15 @@ def any_outline(middle: np.ndarray, radius: float, rng: np.random.Generator) -> 
 
 
 def bend(span: np.ndarray, most: float, rng: np.random.Generator) -> np.ndarray:
-    """A smooth field over a box of that size, of about `most` px, but never so steep that it folds."""
+    """A smooth field over a box of that size, of about `most` px, but never so steep that it folds.
+
+    Half of them also have the parallax of a relief, which is finer, and lies along one direction.
+    """
     spacing = span.max() / rng.uniform(1, 4)
     columns, rows = (span // spacing + 2).astype(int)
-    return rng.normal(0, min(most, 0.06 * spacing) * rng.random(), (rows, columns, 2)).astype(np.float32)
+    field = rng.normal(0, min(most, 0.06 * spacing) * rng.random(), (rows, columns, 2))
+    if rng.random() < 0.5:
+        spacing = min(spacing, log_uniform(rng, 12, 60))
+        field = cv2.resize(field, (span // spacing + 2).astype(int).tolist(), interpolation=cv2.INTER_CUBIC)
+        field += heading(rng) * rng.normal(0, min(most / 2, 0.04 * spacing) * rng.random(), (*field.shape[:2], 1))
+    return field.astype(np.float32)
