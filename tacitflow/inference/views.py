@@ -34,7 +34,7 @@ REGION = 15  # px; the mismatch is averaged twice over a square of this side
 def flow_over_views(run: PairFlow, first: Tensor, second: Tensor, *others: Tensor) -> Tensor:
     """The flow that fits the frames best, region by region, among those of several views and any `others`."""
     plain, mirrored = run(first, second), enlarged(flipped(run, ACROSS), ZOOM)
-    views = [enlarged(run, ZOOM), enlarged(flipped(run, DOWN), ZOOM**2)]
+    views = [enlarged(run, ZOOM), *(enlarged(flipped(run, axis), ZOOM**2) for axis in (ACROSS, DOWN))]
     views.append(mirrored if (homography := dominant_homography(plain)) is None else aligned(mirrored, homography))
     return choose_by_evidence(torch.cat([plain, *(view(first, second) for view in views), *others]), first, second)
 

@@ -1,4 +1,4 @@
-"""Distances between what a network finds and a dense flow that is known exactly. Each gives N values."""
+"""Distances between what a network finds and a dense flow: a scene's own, or a teacher's. Each gives N values."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -24,15 +24,13 @@ from tacitflow.inference.extrapolation import extrapolated
 from tacitflow.inference.motion.sampling import blurred
 from tacitflow.inference.no_data import around_no_data
 from tacitflow.inference.views import best_blur, flow_over_views
+from tacitflow.losses.known_motion import estimates_term
 from tacitflow.losses.objective import Verdict
-from tacitflow.losses.self_teaching import every_estimate_term
 from tacitflow.methods.method import LabelBudget, Method, PairFlows, register_method
 from tacitflow.methods.step import FirstPass, Step
 from tacitflow.models.network import AdjustableNetwork
 from tacitflow.models.weights import read_weights
 from tacitflow.utils.errors import InputError
-
-ANSWER_WEIGHT = 2.0
 
 
 class DistillationConfig(MethodConfig):
@@ -97,7 +95,7 @@ class Distillation(Method):
         (first, second), (labels, known) = step.pair, step.batch.labels.split((2, 1), dim=1)
         view = View(first, second, labels, known, step.batch.segments, step.batch.neighbours)
         flows = step.answer(view, observed=False)  # the distance from a teacher is smaller than the true error
-        term = self.config.weight * every_estimate_term(flows.forward, labels, known, ANSWER_WEIGHT)
+        term = self.config.weight * estimates_term(flows.forward, labels, known)
         return FirstPass(step.pair, flows, Verdict({"distillation": term}, known))
 
 
