@@ -2,13 +2,12 @@
 
 import shutil
 from collections.abc import Callable
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 import particles
 import tifffile
-from scoring import Labelled, generated_pairs, piv_pairs, real_pairs
+from scoring import Labelled, piv_pairs, real_pairs
 
 from tacitflow.footage.planes import Planes
 from tacitflow.footage.search.finding import find_clips
@@ -29,8 +28,8 @@ def write_clips(folder: Path, groups: Groups) -> Groups:
     return groups
 
 
-def real(folder: Path, data: Path, only: str | None = None) -> Groups:
-    return write_clips(folder, {name: pairs for name, pairs in real_pairs(str(data)).items() if only in (None, name)})
+def real(folder: Path, data: Path) -> Groups:
+    return write_clips(folder, real_pairs(str(data)))
 
 
 def piv(folder: Path, data: Path) -> Groups:
@@ -54,21 +53,18 @@ def later_frames(folder: Path, data: Path) -> Groups:
     return {"sintel": pairs}
 
 
-def generated_particles(folder: Path, _: Path, noisy: bool) -> Groups:
+def noisy_particles(folder: Path, _: Path) -> Groups:
     """A stack to fit, and pairs of other particles in the same flow to score."""
     scored = str(folder / ".scored.tif")
     for seed, path in enumerate((str(folder / "particles.tif"), scored)):
-        tifffile.imwrite(path, particles.frames(PARTICLE_FRAMES, noisy, seed))
+        tifffile.imwrite(path, particles.frames(PARTICLE_FRAMES, noisy=True, seed=seed))
     (clip,), flow = find_clips([scored], Planes()), particles.true_flow()
     return {"particles": [(one.clip(0, 1), two.clip(0, 1), flow) for one, two in clip.pairs(clip.starts(1)[::5], 1)]}
 
 
 CASES: dict[str, Callable[[Path, Path], Groups]] = {
     "real": real,
-    **{name: partial(real, only=name) for name in ("kitti", "sintel", "middlebury")},
     "later-frames": later_frames,
     "piv": piv,
-    "particles": partial(generated_particles, noisy=False),
-    "noisy-particles": partial(generated_particles, noisy=True),
-    "collages": lambda folder, _: write_clips(folder, generated_pairs()),
+    "noisy-particles": noisy_particles,
 }

@@ -28,6 +28,7 @@ OWN_NETWORK = "tacit"  # the type that the configs are tuned for
 DISTILLING, DISTILLING_OTHERS = "fit_distillation", "fit_distillation_large"  # the configs
 PHOTOMETRIC, FROM_SCRATCH = "fit", "fit_from_scratch"
 PHOTOMETRIC_DATA = {"segments", "scenes_share"}
+LABELS_WEIGHT = 20  # so that a labelled pair gives about as large a gradient as one that the teacher has labelled
 MOST_VALIDATIONS = 5  # in a run that is counted in steps
 PAIRS_A_MINUTE = 200  # of long footage that are looked at, and never fewer than the config's
 
@@ -56,6 +57,8 @@ def run_fit(fit: Fit, request: Request, processes: int | None) -> str | None:
         weights = None if fit.from_scratch else read_weights(model)
         config = _recipe(fit, request, weights)
         start = [_model_layer(model, weights, config)] if weights else []
+        if fit.labels and config == DISTILLING:
+            start.append(keyed_layer("--labels", {"methods.supervised.weight": LABELS_WEIGHT}))
         request = replace(request, config=config, name=name or "footage", layers=[*request.layers, *start])
         if config not in (PHOTOMETRIC, FROM_SCRATCH):
             _refuse_unread_settings(request)

@@ -23,8 +23,8 @@ def gaps(folder, name):
     return {step: line[f"val/{name}/teacher_gap"] for step, line in validation_lines(folder).items()}
 
 
-@pytest.mark.parametrize(("start", "share"), [("builtin-2", 0.9), ("builtin-3", 0.97)])
-def test_a_fit_comes_closer_to_the_teacher_and_to_the_truth(command, tmp_path, start, share):
+@pytest.mark.parametrize("start", ["builtin", "builtin-2"])
+def test_a_fit_comes_closer_to_the_teacher_and_to_the_truth(command, tmp_path, start):
     frames = panning(3, (64, 64), (1.3, 0.6))
     frames = (frames + np.random.default_rng(0).normal(0, 12, frames.shape)).clip(0, 255).astype(np.uint8)
     crop = options("data.data_aug.para_crop=[64,64]")
@@ -36,7 +36,7 @@ def test_a_fit_comes_closer_to_the_teacher_and_to_the_truth(command, tmp_path, s
     ]
     before, after = (load(weights)(*frames[:2]) for weights in (start, folder))
     assert (
-        np.linalg.norm(after - (1.3, 0.6), axis=-1).mean() < share * np.linalg.norm(before - (1.3, 0.6), axis=-1).mean()
+        np.linalg.norm(after - (1.3, 0.6), axis=-1).mean() < 0.9 * np.linalg.norm(before - (1.3, 0.6), axis=-1).mean()
     )
 
     pairs = zip(labels(folder, "validation").values(), frames, frames[1:], strict=False)

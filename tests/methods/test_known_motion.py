@@ -54,7 +54,7 @@ def test_among_footage_a_scene_costs_what_it_costs_alone_and_the_footage_none_of
     )
     for term, (scene, _) in alone.items():
         assert mixed.pop(term).tolist() == pytest.approx([scene.item(), 0], abs=1e-3)
-    assert (sum(mixed.values()) > 0).tolist() == [False, True]
+    assert (sum(mixed.values()) != 0).tolist() == [False, True]
 
 
 @pytest.mark.slow

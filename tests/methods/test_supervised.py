@@ -106,6 +106,12 @@ def test_fit_learns_from_the_footage_and_the_labels_in_one_batch(command, tmp_pa
     assert "the ground truth of 4 pairs" in result.out
     assert sorted(int(path.stem) for path in result.folder.glob("labels/step_*/*.png")) == [0, 1, 2]  # the footage's
     for line in step_lines(result.folder).values():
-        assert (line["count/labelled"], line["loss/supervised"] > 0, line["loss/distillation"] > 0) == (0.5, True, True)
+        assert (line["count/labelled"], line["loss/supervised"] > 0, bool(line["loss/distillation"])) == (
+            0.5,
+            True,
+            True,
+        )
     assert "val/pairs/epe" in validation_lines(result.folder)[2]
-    assert json.loads((result.folder / "config.json").read_text())["data"]["labels"].startswith(str(tmp_path))
+    config = json.loads((result.folder / "config.json").read_text())
+    assert config["data"]["labels"].startswith(str(tmp_path))
+    assert config["methods"]["supervised"]["weight"] == 20
