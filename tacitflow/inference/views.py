@@ -11,10 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tacitflow.formats.frames import to_array, to_tensor
-from tacitflow.inference.motion.sampling import blurred
 from tacitflow.ops.distances.ncc import ncc_distance
-from tacitflow.ops.image.checkerboard import checkerboard_split
 from tacitflow.ops.image.filters import local_mean
 from tacitflow.ops.image.warp import lands_inside, pixel_grid, to_unit_square
 
@@ -23,7 +20,6 @@ PairFlow = Callable[[Tensor, Tensor], Tensor]
 ACROSS, DOWN = 3, 2  # the axes to flip along
 ZOOM = 2**0.5
 MATCH_SPACING, MATCH_TOLERANCE = 8, 8.0  # px, for the homography
-BLURS, LEAST_GAIN = (0, 1.5, 3.0), 1e-3  # px, and the share by which a blur must lower the mismatch
 
 # The weights of a candidate's cost, whose softmin mixes the candidates.
 MISMATCH, DISSENT = 75.0, 5.0
@@ -54,16 +50,6 @@ def choose_by_evidence(flows: Tensor, first: Tensor, second: Tensor) -> Tensor:
     distances = torch.stack([(finite * _length(flows - flow)).mean(0) for flow in flows])
     costs = MISMATCH * _around(mismatch) + DISSENT * (distances + AGREED).log()
     return (torch.where(finite, -costs, -torch.inf).softmax(0) * flows).sum(0, keepdim=True)
-
-
-def best_blur(run: PairFlow, first: Tensor, second: Tensor) -> float:
-    """The blur that does a flow most good, in px: it is found from half of the pixels, and tried on the other half."""
-    (seen1, scored1), (seen2, scored2) = checkerboard_split(first), checkerboard_split(second)
-    flow, costs = to_array(run(seen1, seen2)[0]), []
-    for blur in BLURS:
-        points = pixel_grid(first) + to_tensor(blurred(flow, blur)).to(first.device)
-        costs.append(float(ncc_distance(scored1, _cubic(scored2, points), noise=1).mean()))
-    return BLURS[int(np.argmin(costs))] if min(costs) < (1 - LEAST_GAIN) * costs[0] else 0
 
 
 def flipped(run: PairFlow, axis: int) -> PairFlow:

@@ -21,9 +21,8 @@ from tacitflow.footage.no_data import has_data, is_whole
 from tacitflow.formats.frames import Size, to_array, to_tensor
 from tacitflow.inference.estimator import Estimate, estimator_of, one_way
 from tacitflow.inference.extrapolation import extrapolated
-from tacitflow.inference.motion.sampling import blurred
 from tacitflow.inference.no_data import around_no_data
-from tacitflow.inference.views import best_blur, flow_over_views
+from tacitflow.inference.views import flow_over_views
 from tacitflow.losses.known_motion import estimates_term
 from tacitflow.losses.objective import Verdict
 from tacitflow.methods.method import LabelBudget, Method, PairFlows, register_method
@@ -85,7 +84,6 @@ class Distillation(Method):
             own = one_way(flows_of.estimator, *frames, flows_of.context(pair, frames))
             first, second, student = on_device(*_completed(teacher, frames), own)
             flow = to_array(flow_over_views(run, first, second, student)[0])
-            flow = blurred(flow, best_blur(run, first, second))
             return extrapolated(np.where(has_data(frames[0])[..., None] & has_data(frames[1]).any(), flow, np.nan))
 
         return label

@@ -11,7 +11,6 @@ from tacitflow.inference.views import (
     ACROSS,
     DOWN,
     aligned,
-    best_blur,
     choose_by_evidence,
     dominant_homography,
     enlarged,
@@ -74,13 +73,6 @@ def test_pixels_that_leave_follow_the_plane_beside_them_and_nothing_else_changes
     assert np.abs(extrapolated(flow) - truth).max() < 0.01
     rough = flow + np.random.default_rng(0).normal(0, 3, flow.shape).astype(np.float32)
     assert np.array_equal(extrapolated(rough), rough)
-
-
-def test_a_flow_is_blurred_if_its_detail_is_noise(pair):
-    noise = 0.3 * torch.randn(1, 2, 64, 80, generator=torch.Generator().manual_seed(0))
-    assert best_blur(lambda *_: SHIFT + noise, *pair) == 3
-    first, second, truth, _ = scene_tensors(size=(96, 96), max_shift=6)
-    assert best_blur(lambda *_: truth, first, second) == 0
 
 
 def test_the_views_together_beat_one_pass(network):
