@@ -7,20 +7,14 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import torch
 
-from tacitflow.augment.composing import compose
-from tacitflow.augment.compositions import CompositionConfig, draw_composition
-from tacitflow.augment.exposure import expose
 from tacitflow.datasets.sources.catalog import find_sets
-from tacitflow.datasets.synthetic.scenes import Scenes, ScenesConfig
 from tacitflow.footage.dis import dis_flow
 from tacitflow.formats.flow_files import read_flow
-from tacitflow.formats.frames import read_frames, to_array, to_tensor
+from tacitflow.formats.frames import read_frames
 from tacitflow.inference.estimator import Estimate
 from tacitflow.inference.evaluate import read_example
 from tacitflow.inference.pictures import to_bytes
-from tacitflow.utils.randomness import keyed_rng
 
 Labelled = tuple[np.ndarray, np.ndarray, np.ndarray]  # two frames and their true flow
 Key = TypeVar("Key")
@@ -48,20 +42,6 @@ def piv_pairs(folder: Path) -> list[Labelled]:
 def kitti_pair(root: str) -> list[np.ndarray]:
     """As 8-bit RGB."""
     return [to_bytes(frame) for frame in real_pairs(root)["kitti"][0][:2]]
-
-
-def generated_pairs(count: int = 24) -> dict[str, list[Labelled]]:
-    """Collages that no run trains on, larger and faster than those of training. Their background starts out still."""
-    stills = Scenes(ScenesConfig(size=(256, 256), max_shift=0, max_objects=0, textures="mixed"), "validation", count)
-    config, pairs = CompositionConfig(size=(256, 384), max_shift=80, objects=8), []
-    for number in range(count):
-        frame, rng = to_tensor(stills[number].frames()[0]), keyed_rng(0, "validation collage", number)
-        source = torch.cat([frame, torch.zeros_like(frame[:2]), torch.ones_like(frame[:1])]).expand(2, -1, -1, -1)
-        composition = draw_composition(config, frame.shape[1:], rng)
-        frames, flows, _ = compose(source[:, None], composition, config.size)
-        first, second = map(to_array, expose(frames[:, 0], composition.exposure))
-        pairs.append((first, second, to_array(flows[0, 0])))
-    return {"generated": pairs}
 
 
 def errors(estimate: Estimate, pairs: Sequence[Labelled]) -> np.ndarray:
