@@ -129,7 +129,7 @@ def _anchored(entries: Sequence[str | Entry]) -> list[Any]:
         return name if name in SET_NAMES or name in DATASETS.builders else storage.absolute(name)
 
     def in_full(entry: Entry) -> dict[str, Any]:
-        paths = {key: path for key, path in entry.keys.items() if key == "mask" or key.startswith("root")}
+        paths = {key: path for key, path in entry.keys.items() if key.startswith(("mask", "photographs", "root"))}
         paths = {key: storage.absolute(path) for key, path in paths.items() if isinstance(path, str)}
         return entry.model_dump() | {"set": absolute(entry.set), "keys": entry.keys | paths}
 
