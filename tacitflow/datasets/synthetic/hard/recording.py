@@ -12,6 +12,7 @@ from tacitflow.utils.randomness import keyed_rng
 
 Frames = list[np.ndarray]  # two, H x W x 3 float32
 SMOOTH = 4  # fields of light are made at this fraction of the size
+MOST_DEFOCUS = 8  # px; as soft as glare, or the network would learn that whatever is soft stands still
 
 
 def weathered(frames: Frames, surfaces: Surfaces, rng: np.random.Generator) -> Frames:
@@ -31,9 +32,9 @@ def weathered(frames: Frames, surfaces: Surfaces, rng: np.random.Generator) -> F
 
 def recorded(frames: Frames, rng: np.random.Generator) -> list[np.ndarray]:
     """By a camera, in 8 bits."""
-    if (lens := rng.random()) < 0.15:
-        sigma = log_uniform(rng, 0.4, 2)
-        frames = [cv2.GaussianBlur(frame, (0, 0), sigma * rng.uniform(0.7, 1.3)) for frame in frames]
+    if (lens := rng.random()) < 0.18:
+        sigma = log_uniform(rng, 0.4, MOST_DEFOCUS)
+        frames = [cv2.GaussianBlur(frame, (0, 0), sigma + rng.uniform(-0.3, 0.3)) for frame in frames]
     elif lens > 0.75:
         gain = rng.uniform(0.5, 2.5)
         frames = [cv2.addWeighted(frame, 1 + gain, cv2.GaussianBlur(frame, (5, 5), 1), -gain, 0) for frame in frames]
