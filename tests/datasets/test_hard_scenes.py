@@ -27,7 +27,8 @@ def few_textures(monkeypatch):
 def misfit(canvas, offset):
     ends = pixels(*SIZE) + canvas.flow + np.float32(offset)
     first, second = (cv2.GaussianBlur(frame, (0, 0), 0.8) for frame in canvas.frames)
-    return np.abs(cv2.remap(second, ends, None, cv2.INTER_CUBIC) - first)[canvas.visible()].mean()
+    seen = cv2.remap(second, ends, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+    return np.abs(seen - first)[canvas.visible()].mean()
 
 
 def tracers(size, drawn, rng):
@@ -53,6 +54,13 @@ def test_an_object_hides_what_it_lands_on_and_its_blur_leaves_it_in_place():
         light = frame.mean(2, keepdims=True)
         np.testing.assert_allclose((light * pixels(*SIZE)).sum((0, 1)) / light.sum(), middle, atol=0.3)
     assert 0.1 < canvas.frames[0][60, 63, 0] / canvas.frames[0][60, 50, 0] < 0.9
+
+
+def test_a_frozen_layer_has_flow_though_its_picture_stands_still():
+    canvas, surface = Canvas(SIZE), Surfaces((), "test", np.random.default_rng(0)).any(faint=0)
+    canvas.paint(Layer(surface, shift(np.array([5, 2])), frozen=True))
+    assert canvas.flow[60, 50].tolist() == [5, 2]
+    assert np.abs(canvas.frames[1] - canvas.frames[0]).mean() < 0.01 * canvas.frames[0].std()
 
 
 def test_the_codec_keeps_the_order_and_the_colours_of_frames_of_any_size():

@@ -29,6 +29,7 @@ class Layer(NamedTuple):
     bend: np.ndarray | None = None  # a coarse grid of offsets in px, from frame 1 to its coordinates
     gain: float = 1  # of its light in frame 2
     defocus: float = 0  # a deviation in px
+    frozen: bool = False  # its outline moves, and its flow says so, but its picture stands still
 
 
 class Box(NamedTuple):
@@ -79,7 +80,7 @@ class Canvas:
 
         outline = [moved(layer.motion, polygon) for polygon in layer.outline]
         if box := self._box(outline, margin):
-            to_picture = placement @ np.linalg.inv(layer.motion) @ shift(box.corner)
+            to_picture = placement @ np.linalg.inv(np.eye(3) if layer.frozen else layer.motion) @ shift(box.corner)
             flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
             picture = cv2.warpPerspective(
                 layer.surface.picture, to_picture, box.size.tolist(), flags=flags, borderMode=cv2.BORDER_REFLECT

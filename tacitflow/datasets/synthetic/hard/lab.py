@@ -32,7 +32,7 @@ def tracers(size: np.ndarray, surfaces: Surfaces, rng: np.random.Generator) -> C
     """Sparse spots over a faint, still bed, as seeds on a river. The flow is the water's, between them too."""
     canvas, drift = Canvas(size), _drift(size, log_uniform(rng, 1, 10), rng)
     canvas.paint(Layer(surfaces.any(faint=1), np.eye(3)))
-    canvas.flow = cv2.perspectiveTransform(pixels(*size) + _eddies(size, rng), drift) - pixels(*size)
+    canvas.flow = cv2.perspectiveTransform(pixels(*size) + _eddies(size, rng, finest=6), drift) - pixels(*size)
     sigma, height = log_uniform(rng, 0.8, 3), rng.uniform(0.2, 0.7)
     count = int(size.prod() * log_uniform(rng, 0.002, 0.015) / sigma**2) + 1
     light = _spots(canvas.flow, np.tile(height * rng.uniform(0.5, 1, count), (2, 1)), sigma, rng)
@@ -72,11 +72,11 @@ def _drift(size: np.ndarray, pace: float, rng: np.random.Generator) -> np.ndarra
     return random_homography(size / 2, pace, 0.08 * rng.random() ** 2, size.max(), rng)
 
 
-def _eddies(size: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _eddies(size: np.ndarray, rng: np.random.Generator, finest: float = 2) -> np.ndarray:
     """H x W x 2: the curl of noise in several octaves, which keeps areas as a fluid does."""
     width, height = size // 2 + 2
-    slope, potential = 0.05 * rng.random() ** 1.5, np.zeros((height, width), np.float32)
-    for length in np.geomspace(log_uniform(rng, 2.5, 30), 80, 4):
+    slope, potential = 0.07 * rng.random() ** 1.2, np.zeros((height, width), np.float32)
+    for length in np.geomspace(finest * log_uniform(rng, 1, 8), 80, 4):
         noise = rng.standard_normal((int(height / length) + 2, int(width / length) + 2), np.float32)
         smooth = cv2.GaussianBlur(cv2.resize(noise, (width, height)), (0, 0), min(length / 2, 12))
         potential += smooth * np.float32(slope * 4 * length**2 * min(8 / length, 1) ** 0.7)

@@ -57,7 +57,7 @@ def bend(span: np.ndarray, most: float, rng: np.random.Generator) -> np.ndarray:
     """
     spacing = span.max() / rng.uniform(1, 4)
     columns, rows = (span // spacing + 2).astype(int)
-    field = rng.normal(0, min(most, 0.06 * spacing) * rng.random(), (rows, columns, 2))
+    field: np.ndarray = rng.normal(0, min(most, 0.06 * spacing) * rng.random(), (rows, columns, 2))
     if rng.random() < 0.5:
         spacing = min(spacing, log_uniform(rng, 12, 60))
         field = cv2.resize(field, (span // spacing + 2).astype(int).tolist(), interpolation=cv2.INTER_CUBIC)

@@ -14,6 +14,8 @@ from tacitflow.datasets.synthetic.hard.surfaces import Surfaces, log_uniform
 
 NEAREST, FARTHEST = 1.6, 60.0  # depths
 MOST_AHEAD = 1.0  # that the camera travels, so that nothing gets behind it
+GROUND = np.array([0, 1.0, 0])  # as a plane
+MOTORWAYS = 0.2  # their share
 
 
 class Camera(NamedTuple):
@@ -32,15 +34,7 @@ class Camera(NamedTuple):
 def travel(size: np.ndarray, surfaces: Surfaces, rng: np.random.Generator) -> Canvas:
     canvas, camera = Canvas(size, shutter=rng.uniform(0.03, 0.3) if rng.random() < 0.2 else 0), _camera(size, rng)
     canvas.paint(Layer(surfaces.any(faint=0.4), camera.motion(np.array([0, 0, 1 / FARTHEST]))))
-    ground = camera.motion(np.array([0, 1.0, 0]))
-    road = surfaces.any(faint=0.6, faintest=0.015)
-    canvas.paint(Layer(_flat(road, rng), ground, [camera.seen(_on_ground(-40, 40))]))
-    for _ in range(rng.integers(4)):  # markings and kerbs, along which no motion shows
-        left, width, dash = rng.normal(0, 2), log_uniform(rng, 0.04, 0.8), log_uniform(rng, 0.6, 30)
-        starts = np.arange(NEAREST + rng.uniform(0, 2), 30, 2.5 * dash)
-        strips = [camera.seen(_on_ground(left, left + width, start, start + dash)) for start in starts]
-        canvas.paint(Layer(surfaces.any(faint=0.9), ground, strips))
-
+    (_motorway if rng.random() < MOTORWAYS else _street)(canvas, camera, surfaces, rng)
     for side in (-1, 1):
         if rng.random() < 0.55:
             x, top, end = side * log_uniform(rng, 1.5, 8), 1 - log_uniform(rng, 0.7, 8), log_uniform(rng, 8, FARTHEST)
@@ -50,6 +44,35 @@ def travel(size: np.ndarray, surfaces: Surfaces, rng: np.random.Generator) -> Ca
     for depth in sorted((log_uniform(rng, 3, 30) for _ in range(rng.integers(8))), reverse=True):
         canvas.paint(_thing(depth, size, camera, surfaces, rng))
     return canvas
+
+
+def _street(canvas: Canvas, camera: Camera, surfaces: Surfaces, rng: np.random.Generator) -> None:
+    canvas.paint(_road(camera, surfaces.any(faint=0.6, faintest=0.015), rng))
+    for _ in range(rng.integers(4)):  # markings and kerbs, along which no motion shows
+        left, width, dash = rng.normal(0, 2), log_uniform(rng, 0.04, 0.8), log_uniform(rng, 0.6, 30)
+        canvas.paint(_line(camera, surfaces.any(faint=0.9), left, width, dash, rng))
+
+
+def _motorway(canvas: Canvas, camera: Camera, surfaces: Surfaces, rng: np.random.Generator) -> None:
+    """At speed, the road's grain is smeared, and a codec freezes what is left. Only the markings show its motion."""
+    road = surfaces.any(faint=1)
+    road = road._replace(colours=road.colours * rng.uniform(0.25, 0.6))
+    canvas.paint(_road(camera, road, rng)._replace(defocus=rng.uniform(1.5, 5), frozen=True))
+    lane, paint = rng.uniform(1.2, 3), surfaces.plain(rng.uniform(0.5, 1))
+    for left in lane * (np.arange(-3, 3) + rng.random()):
+        canvas.paint(_line(camera, paint, left, log_uniform(rng, 0.05, 0.16), log_uniform(rng, 1, 3), rng))
+
+
+def _road(camera: Camera, surface: Surface, rng: np.random.Generator) -> Layer:
+    """Its picture is stretched along x, as the ground looks at a low angle."""
+    flat = surface._replace(placement=surface.placement @ np.diag([rng.uniform(0.3, 1), 1, 1]))
+    return Layer(flat, camera.motion(GROUND), [camera.seen(_on_ground(-40, 40))])
+
+
+def _line(camera: Camera, surface: Surface, left: float, width: float, dash: float, rng: np.random.Generator) -> Layer:
+    starts = np.arange(NEAREST + rng.uniform(0, 2), 30, 2.5 * dash)
+    dashes = [camera.seen(_on_ground(left, left + width, start, start + dash)) for start in starts]
+    return Layer(surface, camera.motion(GROUND), dashes)
 
 
 def _camera(size: np.ndarray, rng: np.random.Generator) -> Camera:
@@ -67,11 +90,6 @@ def _camera(size: np.ndarray, rng: np.random.Generator) -> Camera:
 
 def _on_ground(left: float, right: float, near: float = NEAREST, far: float = FARTHEST) -> np.ndarray:
     return np.array([[left, 1, near], [right, 1, near], [right, 1, far], [left, 1, far]])
-
-
-def _flat(surface: Surface, rng: np.random.Generator) -> Surface:
-    """Stretched along x, as the ground looks at a low angle."""
-    return surface._replace(placement=surface.placement @ np.diag([rng.uniform(0.3, 1), 1, 1]))
 
 
 def _thing(depth: float, size: np.ndarray, camera: Camera, surfaces: Surfaces, rng: np.random.Generator) -> Layer:
