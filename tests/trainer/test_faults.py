@@ -148,7 +148,7 @@ def test_flow_that_is_not_finite_costs_every_method_only_that_step(tiny, setting
 
 def test_fit_from_weights_that_give_no_finite_flow_stops_with_the_cause(command, tmp_path):
     weights = read_weights("builtin")
-    weights.tensors["matcher.decoder.head.bias"].fill_(torch.nan)
+    weights.tensors["quarter.decoder.head.bias"].fill_(torch.nan)
     (tmp_path / "broken.safetensors").write_bytes(weights.encode())
     small = options("data.data_aug.para_crop=[32,32]", "methods.collage.size=[32,32]")
     result = command(

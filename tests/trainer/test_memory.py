@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from tacitflow.models.network import get_model
+from tacitflow.ops import gpu
 from tacitflow.trainer import learner
 from tacitflow.trainer.forward import recompute_blocks, use_half_precision
 from tacitflow.trainer.parallel.trace import trace_modules
@@ -44,6 +45,18 @@ def test_half_precision_trains_close_to_fp32(tiny, model, precision, device):
         assert ours["loss"] == pytest.approx(theirs["loss"], rel=0.03)
     assert step_lines(rough)[1]["grad_norm"] == pytest.approx(step_lines(exact)[1]["grad_norm"], rel=0.2)
     assert {each.dtype for each in checkpoint(rough, 2).values()} == {torch.float32}
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("name", ["pwclite", "tacit"])
+def test_half_precision_works_with_the_types_that_the_gpu_kernels_give(name, precision, monkeypatch):
+    """Autocast does not reach into a kernel. Their references stand in for them, as Triton's interpreter is slow."""
+    monkeypatch.setattr(gpu, "kernel", lambda name, reference, first: torch.autocast("cpu", enabled=False)(reference))
+    model, frames = model_of(name), torch.rand(2, 1, 3, 64, 64)
+    with torch.no_grad():
+        exact = model(*frames).forward[0]
+        use_half_precision(model, torch.device("cpu"), precision)
+        assert 0 < (model(*frames).forward[0] - exact).abs().median() < 0.1 * exact.abs().median()
 
 
 def test_flows_leave_a_half_precision_model_in_fp32():

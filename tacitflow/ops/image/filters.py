@@ -17,8 +17,11 @@ from tacitflow.ops.sizes import lesser
 
 
 def box_mean(image: Tensor, side: int) -> Tensor:
-    """The mean over a square of odd `side`, with zero outside."""
-    return box.BoxMean.apply(image, side) if cpu.takes(image) else _box_by_convolution(image, side, side // 2)
+    """The mean over a square of odd `side`, with zero outside, in the image's own precision."""
+    if cpu.takes(image):
+        return box.BoxMean.apply(image, side)
+    with no_autocast(image):
+        return _box_by_convolution(image, side, side // 2)
 
 
 def local_mean(image: Tensor, side: int) -> Tensor:
