@@ -46,9 +46,9 @@ class Video(Clip):
         self.url, self.name, self._planes = url, storage.stem(url), planes
         with naming_huge_frames(url), open_video(url) as (container, stream):
             use_threads(stream, False)
-            stated = [Fraction(rate) for rate in (stream.average_rate, stream.guessed_rate) if rate]
+            stated = [_fraction(rate) for rate in (stream.average_rate, stream.guessed_rate) if rate]
             raw, capture_rate = is_raw(container), container.metadata.get("com.android.capture.fps", "")
-            tick = Fraction(stream.time_base or 1)
+            tick = _fraction(stream.time_base or 1)
             first = next((frame for packet in whole_packets(container, stream) for frame in decoded(packet)), None)
             if first is None:
                 raise InputError(f"{url} is cut off or damaged, and none of its frames can be decoded.")
@@ -172,3 +172,7 @@ class Video(Clip):
                     return chain([first], frames)
             back = 4 * back or 16
         return None
+
+
+def _fraction(ratio: "av.AVRational | Fraction | int") -> Fraction:
+    return Fraction(ratio.numerator, ratio.denominator)
