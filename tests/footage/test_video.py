@@ -112,11 +112,12 @@ def write_planes(path, planes, pixels, **options):
     """Two frames that store exactly these H x W planes."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream("ffv1", 10, options)
-        stream.height, stream.width, stream.pix_fmt = *planes[0].shape, pixels
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *planes[0].shape, pixels
         for _ in range(2):
-            frame = av.VideoFrame(stream.width, stream.height, pixels)
+            frame = av.VideoFrame(encoder.width, encoder.height, pixels)
             for plane, values in zip(frame.planes, planes, strict=True):
-                plane.update(np.pad(values, ((0, 0), (0, plane.line_size // values.itemsize - stream.width))))
+                plane.update(np.pad(values, ((0, 0), (0, plane.line_size // values.itemsize - encoder.width))))
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path

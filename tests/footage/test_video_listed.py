@@ -73,7 +73,8 @@ def test_a_cover_picture_is_not_the_video(tmp_path, suffix, marked):
         for_cover.disposition = av.stream.Disposition.attached_pic.value * marked
         contents = {for_cover: (FRAMES[:1, :16, :16], "yuvj420p"), for_video: (FRAMES[:6], "yuv420p")}
         for stream, (frames, pixels) in contents.items():
-            stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], pixels
+            encoder = stream.codec_context
+            encoder.height, encoder.width, encoder.pix_fmt = *frames.shape[1:3], pixels
         for stream, (frames, _) in contents.items():
             for frame in frames:
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame))))
