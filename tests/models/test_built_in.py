@@ -2,6 +2,7 @@
 
 from itertools import product
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -29,8 +30,15 @@ def builtin():
 
 def test_particles_and_speckle_are_measured_to_lab_precision(builtin):
     samples = shared_folder("samples")
-    assert errors(builtin, piv_pairs(samples / "piv")).mean() < 0.18
+    assert errors(builtin, piv_pairs(samples / "piv")).mean() < 0.13
     assert speckle_bias(samples / "speckle", builtin) < 0.01
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_very_smooth_frames_move_as_far_as_sharp_ones(builtin, seed):
+    sharp = panning(2, (224, 224), (4, 0), seed) / np.float32(255)
+    frames = [cv2.GaussianBlur(frame, (0, 0), 12)[32:-32, 32:-32] for frame in sharp]
+    assert np.linalg.norm(builtin(*frames) - (4, 0), axis=-1).mean() < 0.1
 
 
 def collage(number):
@@ -57,7 +65,6 @@ def test_the_uncertainty_finds_the_errors(on_collages, most):
     assert np.mean(on_collages[3], axis=0)[0, TENTH] < most
 
 
-@pytest.mark.xfail(strict=True, reason="it states 2.25 times the true error")
 def test_the_uncertainty_states_the_size_of_the_errors(on_collages):
     stated, true, *_ = on_collages
     assert 0.5 < np.mean(stated) / np.mean(true) < 2
