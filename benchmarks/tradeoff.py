@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +47,10 @@ def chart(seconds: dict[Name, float], scores: dict[Name, float], path: str) -> N
     for method in dict.fromkeys(method for method, _ in scores):
         points = {name[1]: (1000 * seconds[name], scores[name]) for name in scores if name[0] == method}
         axes.plot(*zip(*points.values(), strict=True), "o-", label=method)
-        for preset, point in points.items():
-            axes.annotate(preset, point, xytext=(5, 6), textcoords="offset points")
+        for (preset, point), rise in zip(points.items(), cycle((7, -15))):
+            axes.annotate(preset, point, xytext=(0, rise), textcoords="offset points", ha="center")
     axes.set(xscale="log", xlabel="ms for a KITTI pair", ylabel="error over that of DIS medium", ylim=(0, None))
-    axes.margins(0.1)
+    axes.margins(0.14)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(alpha=0.3)
     axes.legend(frameon=False, loc="lower left")
