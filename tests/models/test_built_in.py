@@ -60,7 +60,7 @@ def missed(value, figure):
     return pytest.param(value, marks=pytest.mark.xfail(strict=True, reason=f"it is {figure}"))
 
 
-@pytest.mark.parametrize("most", [0.6, missed(0.5, 0.55)])  # a guess would leave 1
+@pytest.mark.parametrize("most", [0.6, missed(0.5, 0.54)])  # a guess would leave 1
 def test_the_uncertainty_finds_the_errors(on_collages, most):
     assert np.mean(on_collages[3], axis=0)[0, TENTH] < most
 
@@ -81,7 +81,7 @@ def test_asking_for_the_uncertainty_leaves_the_flow_alone(preset, size):
 
 
 @pytest.mark.parametrize(
-    "case", [missed(("fast", TINY), "0.69 px"), ("fast", SMALL), *product(("default", "best"), (TINY, SMALL))], ids=str
+    "case", [missed(("fast", TINY), "0.74 px"), ("fast", SMALL), *product(("default", "best"), (TINY, SMALL))], ids=str
 )
 def test_a_plain_pan_has_little_uncertainty(case):
     preset, size = case

@@ -28,8 +28,7 @@ def test_any_size_gives_flow_of_that_size_and_each_way_is_as_it_is_alone(network
 
 
 def test_the_kernels_agree_with_the_reference_and_every_weight_learns(network):
-    """On some scenes, rounding tips one cell's choice, and that changes a small gradient by a few per cent."""
-    first, second, truth, visible = scene_tensors(1, size=(80, 96), max_shift=10)
+    first, second, truth, visible = scene_tensors(size=(80, 96), max_shift=10)
     results = []
     for plain in (False, True):
         with reference_ops(plain):
