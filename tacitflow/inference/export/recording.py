@@ -11,7 +11,6 @@ from typing import Any
 import onnx
 import onnxruntime
 import torch
-import torch._dynamo
 import torch.nn.functional as F
 from torch import Tensor
 from torch.export import ExportedProgram
@@ -29,8 +28,6 @@ from tacitflow.utils.errors import InputError
 
 OPSET = 18
 TRACED = (2, 3, 203, 334)  # a batch of frames, which are never read
-# With symbolic sizes, tracing takes a fifth less time without its cache of results.
-UNCACHED = torch._dynamo.config.patch(fake_tensor_cache_enabled=False)
 
 
 def for_any_size(module: FlowModule) -> onnx.ModelProto | None:
@@ -47,7 +44,6 @@ def for_one_size(module: FlowModule, size: Size) -> onnx.ModelProto:
 
 @torch.no_grad()
 @collector_paused()
-@UNCACHED
 def _traced(module: FlowModule, shape: tuple[int, ...], dynamic_shapes: Any) -> ExportedProgram:
     frames = torch.zeros(shape), torch.zeros(shape)
     with reference_ops(), one_export(), _Shortcuts():
@@ -60,7 +56,6 @@ def _traced(module: FlowModule, shape: tuple[int, ...], dynamic_shapes: Any) -> 
 
 @torch.no_grad()
 @collector_paused()
-@UNCACHED
 def _graph(traced: ExportedProgram) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists optional packages that it did not find
     for each in traced.graph.find_nodes(op="call_function", target=torch.ops.aten.slice.Tensor):
