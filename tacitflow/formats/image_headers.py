@@ -2,8 +2,9 @@
 
 import io
 import struct
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ _PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_HEADER = struct.Struct(">16xIIBB")  # width, height, bits, colour type
 _PNG_GREY, _PNG_PALETTE = (0, 4), 3
 _GIF_HEADER = struct.Struct("<6xHH")  # width, height
+_LIMIT_LIFTED = threading.Lock()
 
 
 class Header(NamedTuple):
@@ -59,11 +61,23 @@ def read_header(content: bytes, url: str) -> Header:
 
 
 def open_image(content: bytes) -> ImageFile.ImageFile:
-    """As `Image.open`, whose limit on size is below ours and can only be raised for the whole process."""
+    """As `Image.open`, without its limit on size, which is below ours."""
     for start, reader in READERS.items():
         if content.startswith(start):
-            return reader(io.BytesIO(content))
+            with _any_size() if reader in (JpegImageFile, WebPImageFile) else nullcontext():
+                return reader(io.BytesIO(content))
     raise ValueError("unknown format")
+
+
+@contextmanager
+def _any_size() -> Iterator[None]:
+    """Some readers check Pillow's limit themselves. It holds for the whole process, so it is put back at once."""
+    with _LIMIT_LIFTED:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 @contextmanager

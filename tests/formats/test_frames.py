@@ -20,10 +20,16 @@ def rotated(path):
     Image.fromarray(np.rot90(RGB)).save(path, exif=exif)
 
 
+def with_palette(path):
+    image = Image.fromarray(np.arange(GREY.size, dtype=np.uint8).reshape(GREY.shape))
+    image.putpalette(RGB.tobytes())
+    image.save(path)
+
+
 SAVED_AS = {
     "rgb": (lambda path: Image.fromarray(RGB).save(path), RGB),
     "rgba": (lambda path: Image.fromarray(RGB).convert("RGBA").save(path), RGB),
-    "palette": (lambda path: Image.fromarray(RGB).quantize(256).save(path), RGB),
+    "palette": (with_palette, RGB),
     "grey": (lambda path: Image.fromarray(GREY).save(path), GREY[..., None]),
     "grey and alpha": (lambda path: Image.fromarray(GREY).convert("LA").save(path), GREY[..., None]),
     "16-bit": (lambda path: path.write_bytes(cv2.imencode(".png", RGB[..., ::-1] * np.uint16(257))[1]), RGB),
@@ -61,6 +67,14 @@ def test_a_huge_frame_is_refused_from_the_header(tmp_path, name):
     path.write_bytes(content[:200].replace(*sides) + content[200:])
     with pytest.raises(InputError, match=f"{name} declares a frame of 20000 x 20000 px, over the limit"):
         read_frames(str(path), str(path))
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.ppm", "a.bmp", "a.webp"])
+def test_pillows_limit_on_size_does_not_apply_and_stays_as_it_was(tmp_path, monkeypatch, name):
+    Image.fromarray(RGB).save(path := tmp_path / name)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert read_frames(str(path), str(path))[0].shape == RGB.shape
+    assert Image.MAX_IMAGE_PIXELS == 10
 
 
 def test_the_largest_cameras_are_within_the_limit(tmp_path):
