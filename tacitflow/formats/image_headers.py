@@ -61,10 +61,13 @@ def read_header(content: bytes, url: str) -> Header:
 
 
 def open_image(content: bytes) -> ImageFile.ImageFile:
-    """As `Image.open`, without its limit on size, which is below ours."""
+    """As `Image.open`, without its limit on size, which is below ours.
+
+    A GIF keeps that limit, because opening one may fill a canvas.
+    """
     for start, reader in READERS.items():
         if content.startswith(start):
-            with _any_size() if reader in (JpegImageFile, WebPImageFile) else nullcontext():
+            with nullcontext() if reader is GifImageFile else _any_size():
                 return reader(io.BytesIO(content))
     raise ValueError("unknown format")
 
