@@ -98,9 +98,8 @@ def test_an_ordinary_pair_is_not_aligned(builtin):
 
 @pytest.mark.parametrize("path", [batched_on_cpu, reference_ops])
 def test_each_pair_of_a_batch_is_searched_as_it_is_alone(builtin, path):
-    """The backdrop has noise. Without any, its places are exactly tied, and rounding picks the far matches."""
     shape = (160, 160)
-    pairs = [moved_frame(1, degrees=60, side=160), fast_object(0, 16, shape), on_backdrop(0, 128, 0.01, shape)]
+    pairs = [moved_frame(1, degrees=60, side=160), fast_object(0, 16, shape), on_backdrop(0, shape=shape)]
     with path():
         flows = builtin(*(torch.stack([to_tensor(pair[n]) for pair in pairs]) for n in (0, 1)))
         alone = [builtin(first, second) for first, second, _ in pairs]
