@@ -34,7 +34,8 @@ class Camera(NamedTuple):
 def travel(size: np.ndarray, surfaces: Surfaces, rng: np.random.Generator) -> Canvas:
     canvas, camera = Canvas(size, shutter=rng.uniform(0.03, 0.3) if rng.random() < 0.2 else 0), _camera(size, rng)
     canvas.paint(Layer(surfaces.any(faint=0.4), camera.motion(np.array([0, 0, 1 / FARTHEST]))))
-    (_motorway if rng.random() < MOTORWAYS else _street)(canvas, camera, surfaces, rng)
+    is_motorway = rng.random() < MOTORWAYS
+    (_motorway if is_motorway else _street)(canvas, camera, surfaces, rng)
     for side in (-1, 1):
         if rng.random() < 0.55:
             x, top, end = side * log_uniform(rng, 1.5, 8), 1 - log_uniform(rng, 0.7, 8), log_uniform(rng, 8, FARTHEST)
@@ -43,6 +44,9 @@ def travel(size: np.ndarray, surfaces: Surfaces, rng: np.random.Generator) -> Ca
             canvas.paint(Layer(surfaces.any(), camera.motion(np.array([1 / x, 0, 0])), [wall], field))
     for depth in sorted((log_uniform(rng, 3, 30) for _ in range(rng.integers(8))), reverse=True):
         canvas.paint(_thing(depth, size, camera, surfaces, rng))
+    if is_motorway and rng.random() < 0.5:  # the bonnet of the camera's own car
+        bonnet = placed(solid(rng), size * (0.5, 1), (size[0], size[1] * rng.uniform(0.04, 0.2)))
+        canvas.paint(Layer(surfaces.any(), np.eye(3), [bonnet]))
     return canvas
 
 
@@ -60,7 +64,8 @@ def _motorway(canvas: Canvas, camera: Camera, surfaces: Surfaces, rng: np.random
     canvas.paint(_road(camera, road, rng)._replace(defocus=rng.uniform(1.5, 5), frozen=True))
     lane, paint = rng.uniform(1.2, 3), surfaces.plain(rng.uniform(0.5, 1))
     for left in lane * (np.arange(-3, 3) + rng.random()):
-        canvas.paint(_line(camera, paint, left, log_uniform(rng, 0.05, 0.16), log_uniform(rng, 1, 3), rng))
+        dash = log_uniform(rng, 1, 3) if rng.random() < 0.75 else FARTHEST
+        canvas.paint(_line(camera, paint, left, log_uniform(rng, 0.05, 0.16), dash, rng))
 
 
 def _road(camera: Camera, surface: Surface, rng: np.random.Generator) -> Layer:
