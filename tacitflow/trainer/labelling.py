@@ -55,9 +55,10 @@ class Labels:
         # Once a step has been taken, the choice of pairs stands, and later weights add no labels to it.
         if step == phase.steps.start or not labelling.done():
             self._label(labelling, weights(), budget.time)
-        places = labelling.done()
-        if 0 < len(places) < len(pairs.pairs):
-            log.info("Training on the %s of %s pairs that have labels.", f"{len(places):,}", f"{len(pairs.pairs):,}")
+        places, wanted = labelling.done(), len(draws.without_truth())
+        if 0 < len(places) < wanted:
+            also = ", and on those with ground truth" * (wanted < len(pairs.pairs))
+            log.info("Training on the %s of %s pairs that have labels%s.", f"{len(places):,}", f"{wanted:,}", also)
         return draws.only(places) if places else draws
 
     def validation_sets(self, phase: Phase) -> list[PairSet]:

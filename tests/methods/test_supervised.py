@@ -105,6 +105,7 @@ def test_fit_learns_from_the_footage_and_the_labels_in_one_batch(command, tmp_pa
     result = command("fit", "clip.mp4", "--labels", "labelled/pairs.csv", "--steps", 2, *small)
     assert "the ground truth of 4 pairs" in result.out
     assert sorted(int(path.stem) for path in result.folder.glob("labels/step_*/*.png")) == [0, 1, 2]  # the footage's
+    assert "pairs that have labels" not in result.out  # none is left out
     for line in step_lines(result.folder).values():
         assert (line["count/labelled"], line["loss/supervised"] > 0, bool(line["loss/distillation"])) == (
             0.5,
