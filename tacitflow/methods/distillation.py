@@ -46,7 +46,7 @@ class Distillation(Method):
     config: DistillationConfig
 
     exclusive = True
-    keeps = ("supervised", "known_motion")
+    keeps = ("supervised",)
     judges = True
 
     @property

@@ -66,7 +66,7 @@ class Method:
     """One is made for each stage, and more for the checks before a run. So anything costly belongs in `start`."""
 
     exclusive: ClassVar[bool] = False  # in a stage that has it, it makes the first pass, and others add no terms
-    keeps: ClassVar[tuple[str, ...]] = ()  # except for these, and those that they keep
+    keeps: ClassVar[tuple[str, ...]] = ()  # except for these
     channels: ClassVar[int] = 0  # of what `load` gives
     judges: ClassVar[bool] = False  # its labels are better than the model's flow, so they can stand in for ground truth
 

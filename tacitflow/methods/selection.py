@@ -23,7 +23,6 @@ class StageMethods:
         self.leading = exclusive or [next(iter(self.active.values()))]  # those that make a first pass
         self.uses_loss = not exclusive  # the config's `loss` section
         kept = {name for method in exclusive for name in (method.name, *method.keeps)}
-        kept |= {name for method in self.active.values() if method.name in kept for name in method.keeps}
         self.with_terms = {name: method for name, method in self.active.items() if name in kept} or self.active
         self.needs: set[Need] = {need for method in self.with_terms.values() for need in method.needs}
         if stage.model.needs_segments:

@@ -43,14 +43,14 @@ def test_a_right_proposal_is_learnt_however_seldom_it_is_taken_and_two_right_one
     assert choices_term([Choice(torch.stack([right, right + 0.1, right], dim=1), logits)], TRUTH, EVERYWHERE) < 1e-6
 
 
-@pytest.mark.parametrize("name", ["builtin_4_video", "builtin_4_video_distillation"])
-def test_among_footage_a_scene_costs_what_it_costs_alone_and_the_footage_none_of_that(name):
+def test_among_footage_a_scene_costs_what_it_costs_alone_and_the_footage_none_of_that():
     first, second, flow, visible = (each.repeat(2, 1, 1, 1) for each in scene_tensors(size=(64, 64)))
     planes, is_scene = torch.cat([flow, torch.ones_like(visible)], dim=1), torch.tensor([1, 0]).view(2, 1, 1, 1)
-    given = {"truth": planes * is_scene, "labels": planes * (1 - is_scene), "extras": {"known_motion": visible}}
+    given = {"truth": planes * is_scene, "extras": {"known_motion": visible}}
     model, batch = read_weights("builtin").build(), Batch(first, second, 0, 0, [0, 1], **given)
     alone, mixed = (
-        get_trainer(model, plan_phases(config_of(each))[0].config).losses(batch).terms for each in ("builtin_4", name)
+        get_trainer(model, plan_phases(config_of(each))[0].config).losses(batch).terms
+        for each in ("builtin_4", "builtin_4_video")
     )
     for term, (scene, _) in alone.items():
         assert mixed.pop(term).tolist() == pytest.approx([scene.item(), 0], abs=1e-3)
