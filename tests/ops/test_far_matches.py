@@ -37,3 +37,13 @@ def test_a_flow_that_fits_gets_no_proposal_even_with_fewer_cells_than_places(siz
     found = proposals(np.stack([panning(1, (160, 200))[0][: size[0], : size[1]]] * 2), (0.0, 0.0))
     assert found.leap.shape[2:] == (size[0] // 4, size[1] // 4)
     assert not torch.cat(found, dim=1).any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rounding_does_not_choose_among_the_places_of_a_blank_backdrop(seed):
+    frames = np.full((2, 64, 96, 3), 100, np.float32)
+    frames[1, 20:44, 20:44] = panning(1, (24, 24), seed=seed)[0]
+    rounded = frames * np.random.default_rng(seed).normal(1, 1e-7, frames.shape).astype(np.float32)
+    leaps = [proposals(each, (9.3, 4.4)).leap for each in (frames, rounded)]
+    assert leaps[0].any()
+    assert (leaps[0] - leaps[1]).any(dim=1).float().mean() < 0.05

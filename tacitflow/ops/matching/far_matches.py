@@ -20,6 +20,9 @@ PATCH = tuple(zip(*product((-0.75, -0.25, 0.25, 0.75), repeat=2), strict=True)) 
 PHASES = tuple(zip(*product((-0.25, 0.25), repeat=2), strict=True))  # of the patches that are tried at a place
 NOISE = 0.05  # added to the squared distance of two patches, whose colours are in the frames' deviations
 NEAR = 2.5  # places within this distance share their matches, and a match this near to the present flow is no news
+# Blank places all match each other equally well. Without these two, rounding would choose among them.
+TOLL = 0.002  # a patch's x and y, times this, count as two more colours; so the nearest of equal matches wins
+LEAST_GAIN = 0.01
 
 
 class FarMatches(NamedTuple):
@@ -61,12 +64,14 @@ def _best_matches(own: Tensor, other: Tensor, starts: Tensor, ends: Tensor) -> t
     beside = _squared_distances(matches, ends) < NEAR**2
     runner_up = costs.unflatten(2, (-1, PLACES)).amin(2).masked_fill(beside, torch.inf).amin(2)[:, None] + rest
     present = squared_length(ours - _patches(other, ends)) + NOISE
-    return matches - starts, (present / cost).log().relu(), (runner_up / cost).clamp(1, 50).log()
+    gain = ((present / cost).log() - LEAST_GAIN).relu()
+    return matches - starts, gain, (runner_up / cost).clamp(1, 50).log()
 
 
 def _patches(image: Tensor, points: Tensor) -> Tensor:
     """N x D x K."""
-    return sample(image, 2 * (points[:, :, None] + constant(PATCH, points)[..., None]) + 0.5).flatten(1, 2)
+    colours = sample(image, 2 * (points[:, :, None] + constant(PATCH, points)[..., None]) + 0.5)
+    return torch.cat([colours.flatten(1, 2), TOLL * points], dim=1)
 
 
 def _taken(values: Tensor, places: Tensor) -> Tensor:
