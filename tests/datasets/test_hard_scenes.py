@@ -7,7 +7,7 @@ import pytest
 from tacitflow.datasets.sets import get_dataset
 from tacitflow.datasets.synthetic.hard import lab, surfaces
 from tacitflow.datasets.synthetic.hard.bodies import bodies, swarm
-from tacitflow.datasets.synthetic.hard.canvas import Canvas, Layer, pixels, shift
+from tacitflow.datasets.synthetic.hard.canvas import Canvas, Layer, Shadow, pixels, shift
 from tacitflow.datasets.synthetic.hard.recording import _compressed
 from tacitflow.datasets.synthetic.hard.scenes import HardScene, HardScenesConfig
 from tacitflow.datasets.synthetic.hard.shapes import SQUARE
@@ -54,6 +54,16 @@ def test_an_object_hides_what_it_lands_on_and_its_blur_leaves_it_in_place():
         light = frame.mean(2, keepdims=True)
         np.testing.assert_allclose((light * pixels(*SIZE)).sum((0, 1)) / light.sum(), middle, atol=0.3)
     assert 0.1 < canvas.frames[0][60, 63, 0] / canvas.frames[0][60, 50, 0] < 0.9
+
+
+def test_a_shadow_travels_with_its_object_over_ground_that_stands_still():
+    canvas, drawn = Canvas(SIZE), Surfaces((), "test", np.random.default_rng(0))
+    canvas.paint(Layer(drawn.plain(0.8), np.eye(3)))
+    ground, shadow = canvas.frames[0].copy(), Shadow(np.array([0, 40]), softness=4, depth=0.5)
+    canvas.paint(Layer(drawn.plain(1), shift(np.array([40, 0])), [14 * SQUARE + (50, 40)], shadow=shadow))
+    for frame, (under, beside) in zip(canvas.frames, ((50, 90), (90, 50)), strict=True):
+        np.testing.assert_allclose((frame / ground)[80, [under, beside], 0], [0.5, 1], atol=0.01)
+    assert not canvas.flow[60:].any()
 
 
 def test_a_frozen_layer_has_flow_though_its_picture_stands_still():

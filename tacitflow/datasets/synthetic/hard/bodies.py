@@ -3,7 +3,7 @@
 import numpy as np
 
 from tacitflow.augment.motions import placement, random_homography
-from tacitflow.datasets.synthetic.hard.canvas import Canvas, Layer, moved, shift
+from tacitflow.datasets.synthetic.hard.canvas import Canvas, Layer, Shadow, moved, shift
 from tacitflow.datasets.synthetic.hard.shapes import any_outline, bend, heading, placed, solid
 from tacitflow.datasets.synthetic.hard.surfaces import Surfaces, log_uniform
 
@@ -61,7 +61,8 @@ def _body(
     surface = surfaces.mesh(log_uniform(rng, 8, 40)) if rng.random() < 0.04 else surfaces.any()
     gain, defocus = np.exp(rng.normal(0, 0.15) * rng.random() * min(pace / 30, 1)), _defocus(rng)
     field = bend(np.full(2, 2 * radius), 0.3 * pace, rng) if rng.random() < 0.6 else None
-    canvas.paint(Layer(surface, motion, any_outline(middle, radius, rng), field, gain, defocus))
+    shadow = _shadow(radius, rng) if rng.random() < 0.35 else None
+    canvas.paint(Layer(surface, motion, any_outline(middle, radius, rng), field, gain, defocus, shadow=shadow))
     for _ in range(rng.integers(1, 4) * (rng.random() < 0.35)):
         angle, length = rng.uniform(0, 7), radius * rng.uniform(0.4, 0.9)
         joint, centre = moved(placement(np.zeros(2), middle, angle=angle), np.outer([0.4 * radius, radius], [1, 0]))
@@ -77,3 +78,7 @@ def _strength(pace: float, radius: float, rng: np.random.Generator) -> float:
 
 def _defocus(rng: np.random.Generator) -> float:
     return log_uniform(rng, 0.7, 4) if rng.random() < 0.1 else 0
+
+
+def _shadow(radius: float, rng: np.random.Generator) -> Shadow:
+    return Shadow(heading(rng) * radius * rng.uniform(0, 0.6), log_uniform(rng, 3, 50), rng.uniform(0.15, 0.7))

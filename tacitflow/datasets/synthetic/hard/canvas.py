@@ -13,6 +13,7 @@ import numpy as np
 
 SUBPIXEL_BITS = 4  # of a polygon's corners
 MOST_BLUR = 48  # px
+SMOOTH = 4  # fields of light are made at this fraction of the size
 NEAREST = 0.15  # of its depth in frame 1; a layer that comes nearer, or passes the camera, is left out
 
 
@@ -20,6 +21,14 @@ class Surface(NamedTuple):
     picture: np.ndarray  # H x W x 3 uint8, mirrored beyond its border
     placement: np.ndarray  # 3 x 3, from offsets from a layer's middle to the picture's pixels
     colours: np.ndarray  # 3 x 4, from the picture's values to light in [0, 1]
+
+
+class Shadow(NamedTuple):
+    """It travels with its layer, and what it falls on keeps its own flow."""
+
+    offset: np.ndarray  # px
+    softness: float  # a deviation in px
+    depth: float  # the share of the light that it takes
 
 
 class Layer(NamedTuple):
@@ -30,6 +39,7 @@ class Layer(NamedTuple):
     gain: float = 1  # of its light in frame 2
     defocus: float = 0  # a deviation in px
     frozen: bool = False  # its outline moves, and its flow says so, but its picture stands still
+    shadow: Shadow | None = None
 
 
 class Box(NamedTuple):
@@ -59,6 +69,8 @@ class Canvas:
     def paint(self, layer: Layer) -> None:
         if any((polygon @ layer.motion[2, :2] + layer.motion[2, 2]).min() < NEAREST for polygon in layer.outline):
             return
+        if layer.shadow:
+            self._shade(layer, layer.shadow)
         self._painted += 1
         middle = np.concatenate(layer.outline).mean(0) if layer.outline else self.size / 2
         middle = middle.clip(0, self.size)
@@ -86,6 +98,13 @@ class Canvas:
                 layer.surface.picture, to_picture, box.size.tolist(), flags=flags, borderMode=cv2.BORDER_REFLECT
             )
             self._lay(1, box, picture, _filled(outline, box), layer, streak)
+
+    def _shade(self, layer: Layer, shadow: Shadow) -> None:
+        small = Box(np.zeros(2, int), self.size // SMOOTH + 1)
+        for frame, motion in zip(self.frames, (np.eye(3), layer.motion), strict=True):
+            outline = [(moved(motion, polygon) + shadow.offset) * small.size / self.size for polygon in layer.outline]
+            light = 1 - np.float32(shadow.depth / 255) * _filled(outline, small)
+            frame *= enlarged(cv2.GaussianBlur(light, (0, 0), shadow.softness / SMOOTH), frame)
 
     def _box(self, outline: Sequence[np.ndarray], margin: np.ndarray) -> Box | None:
         if not outline:
@@ -125,6 +144,11 @@ def shift(by: np.ndarray) -> np.ndarray:
 def moved(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
     """n x 2."""
     return cv2.perspectiveTransform(points[None].astype(float), homography)[0]
+
+
+def enlarged(field: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """A small field of light, with the size and the three channels of a frame."""
+    return cv2.resize(cv2.merge([field.astype(np.float32)] * 3), like.shape[1::-1])
 
 
 def _sampled(image: np.ndarray, points: np.ndarray) -> np.ndarray:

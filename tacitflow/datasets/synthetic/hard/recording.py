@@ -6,12 +6,12 @@ import cv2
 import numpy as np
 
 from tacitflow.augment.motions import placement
+from tacitflow.datasets.synthetic.hard.canvas import SMOOTH, enlarged
 from tacitflow.datasets.synthetic.hard.shapes import heading
 from tacitflow.datasets.synthetic.hard.surfaces import Surfaces, log_uniform
 from tacitflow.utils.randomness import keyed_rng
 
 Frames = list[np.ndarray]  # two, H x W x 3 float32
-SMOOTH = 4  # fields of light are made at this fraction of the size
 MOST_DEFOCUS = 8  # px; as soft as glare, or the network would learn that whatever is soft stands still
 
 
@@ -19,11 +19,13 @@ def weathered(frames: Frames, surfaces: Surfaces, rng: np.random.Generator) -> F
     if rng.random() < 0.12:
         depth, edge = rng.uniform(0.15, 0.6), log_uniform(rng, 1, 10)
         shades = [1 - depth / 2 * (1 + np.tanh(edge * (each - 0.6))) for each in _drifting(frames[0], 40, rng)]
-        frames = [frame * _full(shade, frame) for frame, shade in zip(frames, shades, strict=True)]
+        frames = [frame * enlarged(shade, frame) for frame, shade in zip(frames, shades, strict=True)]
     if rng.random() < 0.15:
         thickness, unevenness, colour = rng.uniform(-1, 1.5), rng.uniform(0, 1), rng.uniform(0.3, 0.9)
         clears = [1 / (1 + np.exp(thickness + unevenness * each)) for each in _drifting(frames[0], 30, rng)]
-        frames = [(frame - colour) * _full(clear, frame) + colour for frame, clear in zip(frames, clears, strict=True)]
+        frames = [
+            (frame - colour) * enlarged(clear, frame) + colour for frame, clear in zip(frames, clears, strict=True)
+        ]
     if rng.random() < 0.13:
         glare, share = _glare(frames[0], surfaces, rng), log_uniform(rng, 0.12, 0.7)
         frames = [cv2.addWeighted(frame, share, glare, 1 - share, 0) for frame in frames]
@@ -40,7 +42,7 @@ def recorded(frames: Frames, rng: np.random.Generator) -> list[np.ndarray]:
         frames = [cv2.addWeighted(frame, 1 + gain, cv2.GaussianBlur(frame, (5, 5), 1), -gain, 0) for frame in frames]
     if rng.random() < 0.3:
         lights = np.exp(rng.normal(0, 0.1 * rng.random(), (2, *rng.integers(2, 8, 2)))).astype(np.float32)
-        frames = [frame * _full(light, frame) for frame, light in zip(frames, lights, strict=True)]
+        frames = [frame * enlarged(light, frame) for frame, light in zip(frames, lights, strict=True)]
 
     exposure = log_uniform(rng, 0.25, 2) if rng.random() < 0.3 else 1
     level, is_grey = 0.04 * rng.uniform(0.15, 1) ** 4 * min(exposure, 1), rng.random() < 0.25
@@ -98,10 +100,6 @@ def _glare(like: np.ndarray, surfaces: Surfaces, rng: np.random.Generator) -> np
     small = cv2.warpAffine(surface.picture, placed, size, flags=flags, borderMode=cv2.BORDER_REFLECT)
     soft = cv2.GaussianBlur(small.astype(np.float32), (0, 0), log_uniform(rng, 1.8, 7))
     return cv2.resize(cv2.transform(soft, surface.colours), (width, height))
-
-
-def _full(field: np.ndarray, like: np.ndarray) -> np.ndarray:
-    return cv2.resize(cv2.merge([field.astype(np.float32)] * 3), like.shape[1::-1])
 
 
 def _noise(like: np.ndarray, spread: int, rng: np.random.Generator) -> np.ndarray:
