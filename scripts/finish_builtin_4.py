@@ -1,0 +1,25 @@
+"""Average the weights of runs that go on from each other into the built-in model.
+
+python scripts/finish_builtin_4.py FIRST_VIDEO_RUN SECOND_VIDEO_RUN -o builtin-4.safetensors
+"""
+
+import argparse
+from collections.abc import Sequence
+
+import torch
+
+from tacitflow import storage
+from tacitflow.models.weights import Weights, read_weights
+
+
+def write_mean(runs: Sequence[str], out: str) -> None:
+    weights = [read_weights(run) for run in runs]
+    tensors = {name: torch.stack([each.tensors[name] for each in weights]).mean(0) for name in weights[0].tensors}
+    storage.write(out, Weights(weights[0].config, tensors).encode())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+")
+    parser.add_argument("-o", "--out", required=True)
+    write_mean(**vars(parser.parse_args()))
