@@ -1,6 +1,6 @@
-"""Average the weights of runs that go on from each other into the built-in model.
+"""Average the weights of the two runs with video. The second goes on from the first, so their mean is a network too.
 
-python scripts/finish_builtin_4.py FIRST_VIDEO_RUN SECOND_VIDEO_RUN -o builtin-4.safetensors
+python scripts/finish_builtin_4.py FIRST/last.safetensors SECOND/last.safetensors -o mean.safetensors
 """
 
 import argparse

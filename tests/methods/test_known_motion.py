@@ -1,8 +1,11 @@
 """The terms by which generated scenes teach."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
+from scripts.finish_builtin_4 import write_mean
 from scripts.start_builtin_4 import write_start
 from tacitflow.config.stages import plan_phases
 from tacitflow.datasets.loading.batches import Batch
@@ -66,3 +69,12 @@ def test_the_two_runs_of_the_next_model_train_one_after_the_other(command, tmp_p
     whole = command("-c", "builtin_4", "--DEBUG", "-m", tmp_path / "start.safetensors", *small).folder
     assert {"loss/flow", "loss/matches", "loss/choices"} <= step_lines(coarse)[1].keys()
     assert all(step_lines(whole)[1][f"loss/{term}"] for term in ("flow", "matches", "choices", "uncertainty"))
+
+
+def test_the_built_in_model_is_the_mean_of_its_runs(tmp_path):
+    weights = read_weights("builtin-4")
+    shifted = {name: tensor + 1 for name, tensor in weights.tensors.items()}
+    (tmp_path / "shifted").write_bytes(replace(weights, tensors=shifted).encode())
+    write_mean(["builtin-4", str(tmp_path / "shifted")], str(tmp_path / "mean"))
+    expected = {name: tensor + 0.5 for name, tensor in weights.tensors.items()}
+    torch.testing.assert_close(read_weights(str(tmp_path / "mean")).tensors, expected)

@@ -60,15 +60,14 @@ def missed(value, figure):
     return pytest.param(value, marks=pytest.mark.xfail(strict=True, reason=f"it is {figure}"))
 
 
-@pytest.mark.parametrize("most", [0.6, missed(0.5, 0.54)])  # a guess would leave 1
+@pytest.mark.parametrize("most", [0.6, missed(0.5, 0.55)])  # a guess would leave 1
 def test_the_uncertainty_finds_the_errors(on_collages, most):
     assert np.mean(on_collages[3], axis=0)[0, TENTH] < most
 
 
-@pytest.mark.parametrize("most", [2.2, missed(2, 2.11)])
-def test_the_uncertainty_states_the_size_of_the_errors(on_collages, most):
+def test_the_uncertainty_states_the_size_of_the_errors(on_collages):
     stated, true, *_ = on_collages
-    assert 0.5 < np.mean(stated) / np.mean(true) < most
+    assert 0.5 < np.mean(stated) / np.mean(true) < 2
 
 
 @pytest.mark.parametrize("preset", ["fast", "default", "best"])
@@ -84,7 +83,7 @@ def test_asking_for_the_uncertainty_leaves_the_flow_alone(preset, size):
 @pytest.mark.parametrize(
     "case",
     [
-        missed(("fast", TINY), "0.83 px"),
+        missed(("fast", TINY), "0.85 px"),
         ("default", TINY),
         missed(("best", TINY), "0.33 px"),
         *product(("fast", "default", "best"), [SMALL]),

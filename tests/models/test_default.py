@@ -110,7 +110,7 @@ def test_every_preset_follows_motion_both_ways(preset, size):
     "presets",
     [
         ("fast", "default"),
-        pytest.param(("default", "best"), marks=pytest.mark.xfail(strict=True, reason="0.116 px, and then 0.129")),
+        pytest.param(("default", "best"), marks=pytest.mark.xfail(strict=True, reason="0.119 px, and then 0.129")),
     ],
     ids=" to ".join,
 )

@@ -48,7 +48,7 @@ def test_a_large_shift_or_turn_is_followed_both_ways_even_out_of_view(builtin, m
     assert errors(unaligned(builtin), [(first, second, truth)]) > 1
 
 
-@pytest.mark.parametrize("most", [1, pytest.param(0.2, marks=pytest.mark.xfail(strict=True, reason="it is 0.24 px"))])
+@pytest.mark.parametrize("most", [1, pytest.param(0.2, marks=pytest.mark.xfail(strict=True, reason="it is 0.27 px"))])
 def test_where_the_network_finds_a_large_shift_itself_the_pixels_that_leave_still_follow_it(builtin, most):
     assert errors(builtin, [moved_frame(1, shift=300)]) < most
 

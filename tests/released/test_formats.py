@@ -50,10 +50,11 @@ def test_the_second_built_in_model_gives_the_flow_that_it_gave(preset):
 
 
 @pytest.mark.parametrize("preset", ["fast", "default", "best"])
-def test_the_third_built_in_model_gives_the_flow_that_it_gave(preset):
-    """The pairs need the far search, the backdrop and the global search. Every fourth pixel was kept."""
-    saved = np.load(VERSION_1.with_name("version_2") / "builtin_3_flow.npz")
-    estimate = tacitflow.load("builtin-3", device="cpu", preset=preset)
+@pytest.mark.parametrize(("generation", "version"), [(3, "version_2"), (4, "version_3")])
+def test_a_later_built_in_model_gives_the_flow_that_it_gave(generation, version, preset):
+    """The pairs have a small fast object, a backdrop and a very large motion. Every fourth pixel was kept."""
+    saved = np.load(VERSION_1.with_name(version) / f"builtin_{generation}_flow.npz")
+    estimate = tacitflow.load(f"builtin-{generation}", device="cpu", preset=preset)
     for frames, flow in zip(saved["frames"], saved[preset], strict=True):
         assert np.abs(estimate(*frames)[::4, ::4] - flow).mean() < 1e-3
 
